@@ -1,0 +1,13 @@
+"""The exceptions that the package raises."""
+
+
+class InputError(ValueError):
+    """Unreadable or inconsistent input. The message names the place, the cause and the remedy."""
+
+
+class SingularMatrixError(InputError):
+    """The matrix is provably singular."""
+
+
+class CannotTellError(ArithmeticError):
+    """The arithmetic asked for is too coarse to answer. This says nothing about the answer."""

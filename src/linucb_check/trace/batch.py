@@ -1,0 +1,51 @@
+"""Consecutive rounds as validated columns: the one form in which the rest of the package sees a trace."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Exact values: float64 when it holds every entry exactly, else objects (int, float and Fraction).
+Numbers = NDArray[Any]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class ActionSet:
+    """A compact set. `data` is a radius (), a positive definite Q (d, d), [low, high] (2, d) or vertices (m, d)."""
+
+    kind: Literal["ball", "ellipsoid", "box", "polytope"]
+    data: Numbers
+
+
+@dataclass(frozen=True)
+class Logged:
+    """One logged field. Rounds without it hold zeros. Values may be NaN or infinite: that is a finding."""
+
+    present: Flags  # (n,)
+    values: Numbers  # (n, ...); scores are (n, K), padded like the actions
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Features are as logged, without the intercept. Logged state includes it."""
+
+    start: int  # how many rounds came before
+    # (n, K, d), perhaps a broadcast view: a fixed set has stride 0 on axis 0, a disjoint context on axis 1.
+    # A round with fewer than K actions repeats its action 0 in the rest.
+    actions: Numbers
+    count: Indices  # (n,) actions in each round
+    chosen: Indices  # (n,)
+    # (n,) False when only the played vector is known, as with a compact set. Every action of the round is then
+    # that vector; `count` is 1 and `chosen` 0 in the shared model, and `chosen` is the arm in the disjoint one.
+    offered: Flags
+    reward: Numbers  # (n,)
+    forced: Flags  # (n,)
+    update: Flags  # (n,)
+    sets: list[ActionSet | None] | None = None  # one a round, or None when no round has a compact set
+    logged: dict[str, Logged] = field(default_factory=dict)  # scores, radius, beta, V, b, W, det, logdet, theta
+
+    def __len__(self) -> int:
+        return len(self.chosen)
