@@ -207,7 +207,7 @@ class Audit:
         self.note("pivots", len(after.pivots) == d and all(after.pivots))
         self.note("inverse", [[dot(w, v) for v in zip(*after.V, strict=True)] for w in after.W] == identity(d))
         self.note("determinant", after.D == schur_determinant(after.V) >= self.lam**d)
-        self.note("det_ratio", after.D / before.D == 1 + u)
+        self.note("det_ratio", 1 + u == after.D / before.D)
         self.clipped.append(real(min(1, u)))
         self.values = {"log_det_ratio": self.growth(after)}
         self.note("potential", at_most(sum(self.clipped), 2 * self.growth(after)))

@@ -18,6 +18,7 @@ _HOMES = {
     "simulate": "simulation",
     "Recorder": "recorder",
     "coverage": "sweeps",
+    "audit_many": "sweeps",
 }
 _SUBMODULES = ("testing", "adapters")
 
