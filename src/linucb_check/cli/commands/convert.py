@@ -1,0 +1,27 @@
+"""`linucb-check convert`."""
+
+from typing import Any
+
+import click
+
+from linucb_check.cli.settings import open_trace, trace_options
+from linucb_check.files import refuse_existing
+
+
+@click.command("convert", short_help="Write a trace in another format, losing nothing.")
+@click.argument("source", metavar="IN")
+@click.argument("target", metavar="OUT")
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+@trace_options
+def command(source: str, target: str, force: bool, **options: Any) -> None:
+    """Write the trace IN (- for standard input), with its settings, as OUT.
+
+    OUT ends in .jsonl, .npz, .parquet, .csv or .tsv, and .gz may follow the text formats. A format that cannot hold
+    the trace exactly is refused.
+    """
+    refuse_existing(target, force)
+    trace = open_trace(source, **options)
+    trace.write(target, overwrite=force)
+    for note in trace.notes:
+        click.echo(note, err=True)
+    click.echo(f"Wrote {trace.rounds_hint:,} round{'s' * (trace.rounds_hint != 1)} to {target}.")

@@ -1,0 +1,106 @@
+"""The flags that say what a trace is and how to read it, for every command that takes one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from linucb_check.errors import InputError
+
+if TYPE_CHECKING:
+    from linucb_check.trace import Trace
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class JsonLike(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """0.1 is the float and 1/10 the rational, as in a file. A list may drop its brackets: 1,2 or 1,2;3,4."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str):
+            return value
+        if self.name == "number" or value.lstrip().startswith(("[", "{")):
+            return _json_or_text(value)
+        rows = [[_json_or_text(item) for item in row.replace(",", " ").split()] for row in value.split(";")]
+        return rows if len(rows) > 1 or self.name == "rows" else rows[0]
+
+
+def _json_or_text(text: str) -> Any:
+    from linucb_check.trace.text import parse_json
+
+    try:
+        value = parse_json(text)
+    except InputError:
+        pass
+    else:
+        return text if value is None else value
+    try:
+        return float(text)  # .5 and 1. are not JSON, but are meant as floats
+    except ValueError:
+        return text
+
+
+NUMBER = JsonLike("number")
+
+
+def _choice(flag: str, choices: str, help: str) -> Callable[[Any], Any]:
+    return click.option(flag, type=click.Choice(choices.split(), case_sensitive=False), help=help)
+
+
+_SETTINGS = [
+    click.option("--lam", type=NUMBER, help="The regulariser λ > 0. 0.1 is the float, 1/10 the rational."),
+    click.option("--alpha", type=NUMBER, help="A constant √β, as most libraries use."),
+    click.option("--delta", type=NUMBER, help="δ in (0, 1). Claims the theorem, and needs --m2."),
+    click.option("--m2", type=NUMBER, help="The bound on ‖θ*‖."),
+    click.option("--sigma", type=NUMBER, help="The noise level σ.  [default: 1]"),
+    click.option("--L", "L", type=NUMBER, help="The bound on the actions' norms.  [default: the largest so far]"),
+    click.option("--theta-star", type=JsonLike("vector"), help="The true parameter: 0.6,0.8, or '1,0;0,1' by arm."),
+    _choice(
+        "--radius-rule", "theorem fixed logged", "Where β comes from.  [default: fixed with --alpha, else theorem]"
+    ),
+    _choice("--model", "shared disjoint", "One parameter, or one for each arm.  [default: shared]"),
+    click.option("--arms", type=NUMBER, help="The number of arms of the disjoint model."),
+    click.option(
+        "--arm-labels",
+        metavar="A,B,...",
+        callback=lambda _context, _option, text: text and [label.strip() for label in text.split(",")],
+        help="The arms as a table names them, in the order of θ* and the scores.",
+    ),
+    _choice("--policy", "linucb any", "With 'any', the choices are not judged.  [default: linucb]"),
+    _choice("--dtype", "float64 float32 exact", "What the audited code computes in. Sets the tolerances."),
+    _choice("--intercept", "none first last", "Add a constant 1 to the features.  [default: none]"),
+    click.option("--actions", type=JsonLike("rows"), help="One action set for every round: '1,0;0,1'."),
+    click.option("--action-set", metavar="JSON", help="""One compact set for every round: '{"ball": 1}'."""),
+    click.option("--printed-digits", type=NUMBER, help="The log was rounded to this many digits: 6 for %.6f."),
+    click.option("--settings", metavar="FILE", help="A JSON object of these settings. A flag wins over it."),
+]
+_READING = [
+    click.option(
+        "--features", metavar="COLUMNS", help="Names, patterns (f_*) or ranges (f1:f9).  [default: x0,x1,...]"
+    ),
+    click.option("--one-hot", metavar="COLUMNS", help="Categorical columns: a 0/1 feature for each value."),
+    click.option("--chosen", metavar="COLUMN", help="The arm played, or the mark of the row played."),
+    click.option("--reward", metavar="COLUMN", help="The reward."),
+    click.option("--round", metavar="COLUMN", help="The round. If it repeats, each row is an offered action."),
+    click.option(
+        "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, if a table leaves it open."
+    ),
+    click.option("--whole-rounds", is_flag=True, default=None, help="Leave out a last line that a crash cut off."),
+]
+
+
+def trace_options(command: Command) -> Command:
+    """Add the flags. The command collects them as `**options`, for `open_trace`."""
+    for option in reversed(_SETTINGS + _READING):
+        command = option(command)
+    return command
+
+
+def open_trace(path: str, **options: Any) -> "Trace":
+    """The trace at `path`, or on standard input for "-". An option that is None was not given."""
+    from linucb_check.trace import read_trace
+
+    return read_trace(path, **options)

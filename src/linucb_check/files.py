@@ -1,0 +1,43 @@
+"""Writing a file whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from secrets import token_hex
+
+from linucb_check.errors import InputError
+
+
+def refuse_existing(path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Raise unless `path` may be written. Call it before long work whose result goes there."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    if not overwrite and os.path.lexists(path):
+        raise InputError(f"{path} exists. Choose another name, or replace it with --force (overwrite=True in Python).")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is not a regular file. Give the name of a file.")
+    if not os.path.isdir(Path(path).parent):
+        raise InputError(f"cannot write {path}: there is no folder {Path(path).parent}. Create it first.")
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], overwrite: bool = False) -> Iterator[Path]:
+    """Yield a scratch path with the same suffix, which becomes `path` if the block ends without an error."""
+    refuse_existing(path, overwrite)
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{token_hex(6)}{Path(path).suffix}")
+    try:
+        scratch.touch(exist_ok=False)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            refuse_existing(path, overwrite)  # it may have appeared while we wrote
+            if target.exists():
+                scratch.chmod(target.stat().st_mode)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}.") from None

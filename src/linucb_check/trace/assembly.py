@@ -1,0 +1,184 @@
+"""From a chunk to a `Batch`: the rules that tie a round's fields to one another and to the settings."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from linucb_check.trace.batch import ActionSet, Batch, Flags, Indices, Logged, Numbers
+from linucb_check.trace.chunk import LOGGED_FIELDS, Chunk, Column, RoundError, located
+from linucb_check.trace.layout import Layout, offer_past_limit
+from linucb_check.trace.numbers import finite, narrowed, shown
+
+
+def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
+    with located(chunk.start, chunk.lines):
+        offer = _Offer(chunk, layout)
+        _refuse(~chunk.has("reward"), "reward is missing or null. Every round needs one.")
+        if not known_finite:
+            for name in ("actions", "context", "action", "reward"):
+                if name in chunk.columns:
+                    _refuse_not_finite(name, chunk.columns[name])
+        if layout.settings.radius_rule == "logged":
+            _check_radius(chunk)
+        actions, count, chosen = offer.played()
+        logged = {
+            name: Logged(column.present, narrowed(column.filled(0)))
+            for name, column in chunk.columns.items()
+            if name in LOGGED_FIELDS and name != "scores"
+        }
+        if (scored := chunk.has("scores") & offer.offered).any():
+            logged["scores"] = _scores(chunk.columns["scores"], scored, count, actions.shape[1])
+    return Batch(
+        start=chunk.start,
+        actions=actions,
+        count=count,
+        chosen=chosen,
+        offered=offer.offered,
+        reward=narrowed(chunk.columns["reward"].values),
+        forced=chunk.filled("forced", False),
+        update=chunk.filled("update", True),
+        sets=offer.sets(),
+        logged=logged,
+    )
+
+
+def _refuse(wrong: Flags, message: str | Callable[[int], str]) -> None:
+    if wrong.any():
+        index = int(wrong.argmax())
+        raise RoundError(index, message if isinstance(message, str) else message(index))
+
+
+def _refuse_not_finite(name: str, column: Column) -> None:
+    values = column.values
+    if values.dtype != object:
+        with np.errstate(all="ignore"):
+            if np.isfinite(np.vdot(values, values)):  # the quickest reduction; if it overflows we look closer
+                return
+    if not (good := finite(values).ravel()).all():
+        cell = good.argmin()
+        index = column.round_of(cell // (values.size // len(values)))
+        raise RoundError(index, f"{name} holds {values.flat[cell]}, but must be finite. Correct or remove the round.")
+
+
+def _check_radius(chunk: Chunk) -> None:
+    _refuse(~(chunk.has("radius") | chunk.has("beta")), "radius_rule logged needs a radius or a beta in every round.")
+    for name in ("radius", "beta"):
+        if name in chunk.columns:
+            _refuse_not_finite(name, chunk.columns[name])
+            _refuse(chunk.filled(name, 0) < 0, f"{name} is negative, but radius_rule logged needs it at least 0.")
+
+
+def _padded(starts: Indices, lengths: Indices, width: int) -> Indices:
+    """Where each round's items are, with its first one repeated to fill `width`."""
+    positions = np.arange(width)
+    return starts[:, None] + positions * (positions < lengths[:, None])
+
+
+def _scores(column: Column, scored: Flags, count: Indices, width: int) -> Logged:
+    _refuse(
+        scored & (column.lengths != count),
+        lambda t: f"scores has {column.lengths[t]} numbers for {count[t]} actions. Log one for each, or none.",
+    )
+    if scored.all() and (count == width).all():
+        return Logged(scored, narrowed(column.values.reshape(-1, width)))
+    values = np.zeros((len(count), width), column.values.dtype)
+    values[scored] = column.values[_padded(column.starts[scored], count[scored], width)]
+    return Logged(scored, narrowed(values))
+
+
+class _Offer:
+    """Where each round's actions come from: its own, the standing set, a context, or the played vector alone."""
+
+    def __init__(self, chunk: Chunk, layout: Layout) -> None:
+        self.chunk, self.layout = chunk, layout
+        own, context, own_set = chunk.has("actions"), chunk.has("context"), chunk.has("action_set")
+        _refuse(own & context, "there are both actions and context. Keep one.")
+        _refuse((own | context) & own_set, "there are both actions and action_set. Keep one.")
+        silent = ~(own | context | own_set)
+        self.standing = silent & (layout.actions is not None)
+        self.compact = own_set | (silent & (layout.action_set is not None))
+        self.offered = own | context | self.standing
+        self.sources = {"actions": own, "standing": self.standing, "context": context, "action": ~self.offered}
+
+        played, indexed, lengths = chunk.has("action"), chunk.has("chosen"), chunk.lengths("actions")
+        _refuse(self.compact & ~played, "action is missing. With an action_set, give the vector played.")
+        _refuse(self.compact & chunk.has("scores"), "scores cannot go with a compact action_set. Leave them out.")
+        _refuse(~self.offered & ~played, "there are no features. Give actions, context or action.")
+        _refuse(~indexed & ~played, "chosen is missing. Give the index played, or the vector played as action.")
+        if problem := offer_past_limit(int(lengths.max()), layout.features):
+            raise RoundError(int(lengths.argmax()), problem)
+        if arms := layout.settings.arms:
+            _refuse(own & (lengths != arms), lambda t: f"actions has {lengths[t]} rows, but there are {arms} arms.")
+            self.count = np.full(chunk.size, arms, np.intp)
+        else:
+            _refuse(context, "a context belongs to the disjoint model. Pass --model disjoint and --arms.")
+            self.count = np.where(self.standing, layout.standing_count, np.maximum(lengths, 1))
+
+    def sets(self) -> list[ActionSet | None] | None:
+        if not self.compact.any():
+            return None
+        sets = np.full(self.chunk.size, None)
+        sets[self.compact] = self.layout.action_set
+        if "action_set" in self.chunk.columns:
+            sets[self.chunk.has("action_set")] = self.chunk.columns["action_set"].values
+        return sets.tolist()
+
+    def played(self) -> tuple[Numbers, Indices, Indices]:
+        """The padded actions, how many each round has, and the index played."""
+        chunk, count, disjoint = self.chunk, self.count, self.layout.settings.model == "disjoint"
+        actions, chosen, indexed = self._actions(), chunk.filled("chosen", 0), chunk.has("chosen")
+        if disjoint:
+            _refuse(~indexed & ~self.offered, "chosen is missing. The disjoint model needs the arm played.")
+        elif not self.offered.all():
+            chosen = chosen * self.offered
+        _refuse(
+            chosen >= count,
+            lambda t: f"chosen is {chosen[t]}, but with {count[t]} actions it must be from 0 to {count[t] - 1}.",
+        )
+        both = chunk.has("action") & self.offered
+        if not both.any():
+            return actions, count, chosen
+
+        vector, rounds = chunk.columns["action"].filled(0), np.arange(chunk.size)
+        _refuse(
+            both & indexed & (actions[rounds, chosen] != vector).any(axis=1),
+            lambda t: f"action is {shown(vector[t])}, which is not the chosen action {chosen[t]}. Keep one of the two.",
+        )
+        sought = both & ~indexed
+        if not sought.any():
+            return actions, count, chosen
+        matches = (actions == vector[:, None]).all(axis=2)
+        if disjoint:
+            _refuse(sought & (matches.sum(axis=1) != 1), "action does not tell which arm was played. Give chosen.")
+        chosen = np.where(sought, matches.argmax(axis=1), chosen)
+        new = sought & ~matches.any(axis=1)
+        if new.any():  # the played action always counts as offered
+            _refuse(new & chunk.has("scores"), "action is none of actions, so scores lacks its score. Add it to both.")
+            spare = actions[:, : int((count[new] == actions.shape[1]).any())]
+            actions = np.concatenate([actions, spare], axis=1, dtype=np.result_type(actions, vector))
+            actions[new, count[new]] = vector[new]
+            actions, chosen, count = narrowed(actions), np.where(new, count, chosen), count + new
+        return actions, count, chosen
+
+    def _actions(self) -> Numbers:
+        size, features = self.chunk.size, self.layout.features
+        shape = (size, int(self.count.max()), features)
+        starts, lengths, pools = np.zeros(size, np.intp), np.zeros(size, np.intp), list[Numbers]()
+        for name, rounds in self.sources.items():
+            if not rounds.any():
+                continue
+            if name == "standing":
+                assert self.layout.actions is not None
+                if rounds.all():
+                    return np.broadcast_to(self.layout.actions, shape)
+                values, first, length = self.layout.actions, np.zeros(size, np.intp), self.count
+            else:
+                column = self.chunk.columns[name]
+                if rounds.all() and len(column.values) == size * shape[1]:
+                    return narrowed(column.values).reshape(shape)
+                if rounds.all() and len(column.values) == size:
+                    return np.broadcast_to(narrowed(column.values)[:, None], shape)
+                values, first, length = column.values, column.starts, column.lengths
+            starts[rounds], lengths[rounds] = first[rounds] + sum(map(len, pools)), length[rounds]
+            pools.append(values)
+        return narrowed(np.concatenate(pools)[_padded(starts, lengths, shape[1])])

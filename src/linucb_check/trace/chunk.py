@@ -1,0 +1,111 @@
+"""Consecutive rounds as they were logged, field by field. Every reader makes chunks, and every writer takes them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.trace.batch import Flags, Indices, Numbers
+
+LOGGED_FIELDS = ("scores", "radius", "beta", "V", "b", "W", "det", "logdet", "theta")
+ROUND_FIELDS = ("actions", "context", "action_set", "action", "chosen", "reward", "forced", "update", *LOGGED_FIELDS)
+PER_ACTION_FIELDS = ("actions", "scores")
+FLAG_FIELDS = ("forced", "update")
+
+
+class RoundError(InputError):
+    """A fault in one round of a chunk, whose place the caller knows."""
+
+    def __init__(self, index: int, message: str) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+@contextmanager
+def located(start: int, lines: Sequence[int] | Indices | None) -> Iterator[None]:
+    """Put the line and the round in front of a `RoundError`."""
+    try:
+        yield
+    except RoundError as error:
+        place = f"round {start + error.index + 1}"
+        raise InputError(f"{place if lines is None else f'line {lines[error.index]} ({place})'}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Column:
+    """One field's items, stacked. A round has one item, or one for each action, or none if it lacks the field."""
+
+    lengths: Indices
+    values: Numbers
+
+    @property
+    def present(self) -> Flags:
+        return self.lengths > 0
+
+    @property
+    def starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def round_of(self, item: int | np.intp) -> int:
+        return int(np.searchsorted(np.cumsum(self.lengths), item, side="right"))
+
+    def filled(self, default: Any) -> Numbers:
+        """One item a round, with `default` where there is none."""
+        if len(self.values) == len(self.lengths):
+            return self.values
+        full = np.full((len(self.lengths), *self.values.shape[1:]), default, dtype=self.values.dtype)
+        full[self.present] = self.values
+        return full
+
+    def part(self, low: int, high: int) -> "Column":
+        first = self.lengths[:low].sum()
+        return Column(self.lengths[low:high], self.values[first : first + self.lengths[low:high].sum()])
+
+
+@dataclass(frozen=True)
+class Chunk:
+    start: int  # how many rounds came before
+    size: int
+    columns: Mapping[str, Column]
+    lines: Indices | None = None  # of a text file
+
+    def __post_init__(self) -> None:
+        used = {name: self.columns[name] for name in ROUND_FIELDS if name in self.columns}
+        object.__setattr__(self, "columns", {name: column for name, column in used.items() if len(column.values)})
+
+    def lengths(self, name: str) -> Indices:
+        return self.columns[name].lengths if name in self.columns else np.zeros(self.size, np.intp)
+
+    def has(self, name: str) -> Flags:
+        return self.columns[name].present if name in self.columns else np.zeros(self.size, bool)
+
+    def filled(self, name: str, default: Any) -> Numbers:
+        return self.columns[name].filled(default) if name in self.columns else np.full(self.size, default)
+
+    def part(self, low: int, high: int) -> "Chunk":
+        if high - low == self.size:
+            return self
+        columns = {name: column.part(low, high) for name, column in self.columns.items()}
+        return Chunk(self.start + low, high - low, columns, None if self.lines is None else self.lines[low:high])
+
+    @property
+    def cells(self) -> int:
+        return sum(column.values.size for column in self.columns.values())
+
+
+def joined(chunks: Sequence[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    columns = {
+        name: Column(
+            np.concatenate([chunk.lengths(name) for chunk in chunks]),
+            np.concatenate([chunk.columns[name].values for chunk in chunks if name in chunk.columns]),
+        )
+        for name in {name for chunk in chunks for name in chunk.columns}
+    }
+    lines = [chunk.lines for chunk in chunks if chunk.lines is not None]
+    size = sum(chunk.size for chunk in chunks)
+    return Chunk(chunks[0].start, size, columns, np.concatenate(lines) if lines else None)

@@ -1,0 +1,115 @@
+"""Choosing the reader by a file's content, and the writer by its suffix."""
+
+import gzip
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, cast
+
+from linucb_check.errors import InputError
+from linucb_check.files import atomic_write
+from linucb_check.trace import limits
+from linucb_check.trace.model import Trace, named
+from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
+from linucb_check.trace.source import File, Source
+from linucb_check.trace.text import parse_json, text_blocks
+
+TABLE_OPTIONS = ("features", "one_hot", "chosen", "reward", "round", "decimal")
+_JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False, **options: Any) -> Trace:
+    """Open a JSONL, NPZ, CSV, TSV or Parquet file, "-" for standard input, or a pandas, polars or Arrow table.
+
+    The keywords are settings, and for a table `features`, `one_hot`, `chosen`, `reward`, `round` and `decimal`.
+    They win over `settings` (a mapping, or the path of a JSON object), which wins over the file's own.
+    `whole_rounds` leaves out a last line that a crash has cut off. A file's rounds are read, and their faults
+    raised as `InputError`, when they are used.
+    """
+    refuse_unknown(options, SETTING_NAMES + TABLE_OPTIONS)
+    given = {name: value for name, value in [*_settings(settings).items(), *options.items()] if value is not None}
+    table = {name: given.pop(name) for name in TABLE_OPTIONS if name in given}
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    with named(name):
+        if isinstance(source, Trace):
+            _refuse_table_options(table)
+            return source.with_settings(**given) if given else source
+        if name is None:
+            raise InputError("TABLES")
+        reader = _open(_file(name), name, given, table, whole_rounds)
+    return Trace.from_source(reader, reader.settings | given, name)
+
+
+def _settings(settings: Any) -> Mapping[str, Any]:
+    if settings is None or isinstance(settings, Mapping):
+        refuse_unknown(settings or (), SETTING_NAMES + TABLE_OPTIONS)
+        return settings or {}
+    with named(os.fspath(settings)):
+        text = ""
+        for block in text_blocks(Path(settings), 2**20):
+            text += block
+            if len(text) > limits.LINE_CHARACTERS:
+                raise InputError(f"the settings are past the limit of {limits.LINE_CHARACTERS:,} characters.")
+        try:
+            values = parse_json(text)
+        except InputError as error:
+            raise InputError(f'{error}. The settings must be one JSON object, such as {{"lam": 1}}.') from None
+        if isinstance(values, dict):
+            values = values.get("settings", values)
+        if not isinstance(values, dict):
+            raise InputError('the settings must be one JSON object, such as {"lam": 1}.')
+        return _settings(values)
+
+
+def _file(name: str) -> File:
+    if name == "-":
+        return File(sys.stdin.buffer)
+    if Path(name).is_file():
+        return File(Path(name))
+    with open(name, "rb") as pipe:
+        return File(pipe)
+
+
+def _refuse_table_options(table: Mapping[str, Any]) -> None:
+    if table:
+        raise InputError(f"--{min(table).replace('_', '-')} is for the columns of a table. Leave it out here.")
+
+
+def _suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def _open(file: File, name: str, given: dict[str, Any], table: dict[str, Any], whole_rounds: bool) -> Source:
+    with file.path.open("rb") as stream:
+        magic = stream.read(4)
+    if not magic:
+        raise InputError("the file is empty, so there are no rounds.")
+    if magic == b"PK\x03\x04" or _suffix(name) == ".npz":
+        from linucb_check.trace.npz import Archive
+
+        _refuse_table_options(table)
+        return Archive(file)
+    from linucb_check.trace.jsonl import JsonLines
+
+    _refuse_table_options(table)
+    return JsonLines(file, whole_rounds)
+
+
+def write_trace(trace: Trace, path: str | os.PathLike[str], overwrite: bool) -> None:
+    name = os.fspath(path)
+    suffix, zipped = _suffix(name), name.lower().endswith(".gz")
+    if suffix in _JSONL_SUFFIXES:
+        from linucb_check.trace.jsonl import write_jsonl as write
+    elif suffix == ".npz" and not zipped:
+        from linucb_check.trace.npz import write_npz as write
+    else:
+        raise InputError(
+            f"{name}: the name must end in .jsonl, .npz, .parquet, .csv or .tsv; .gz may follow the text formats."
+        )
+    with atomic_write(path, overwrite) as scratch, scratch.open("wb") as file:
+        if zipped:
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as stream:
+                write(trace, cast(IO[bytes], stream))
+        else:
+            write(trace, file)

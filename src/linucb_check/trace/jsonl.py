@@ -1,0 +1,164 @@
+"""JSON Lines: the settings on the first line, then one object for each round."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, chain, pairwise
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.trace.action_sets import action_set_to_json
+from linucb_check.trace.batch import ActionSet
+from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk, Column
+from linucb_check.trace.columns import make_chunk
+from linucb_check.trace.layout import Layout, leading_shape
+from linucb_check.trace.model import Trace
+from linucb_check.trace.numbers import as_numbers, finite, shown, to_json
+from linucb_check.trace.settings import parse_settings, settings_to_json
+from linucb_check.trace.source import FORMAT_VERSION, NO_ROUNDS, File, Source
+from linucb_check.trace.text import CutOffError, LongLineError, parse_json, text_blocks
+
+_BLOCK = 2**18  # characters: what they decode to stays in the cache
+_LISTED_KEYS = 20
+
+
+class JsonLines(Source):
+    def __init__(self, file: File, whole_rounds: bool) -> None:
+        super().__init__(file)
+        self.path, self.whole_rounds = file.path, whole_rounds
+        self.unknown: set[str] = set()
+        self.header_line = 0
+        for line, record in chain.from_iterable(zip(*block, strict=True) for block in self._records(1)):
+            if "settings" in record and not self.header_line:
+                if fields := record.keys() & set(ROUND_FIELDS):
+                    raise InputError(
+                        f"line {line}: {min(fields)} is beside the settings. Give them a line of their own."
+                    )
+                self.read_header(record)
+                self.header_line = line
+                continue
+            self.first_line = line
+            self.first_round = {
+                name: leading_shape(record[name]) for name in ROUND_FIELDS if record.get(name) is not None
+            }
+            if not self.first_round and not self.header_line:
+                raise InputError(f'line {line} is neither a round nor the settings, which are {{"settings": {{...}}}}.')
+            if self.path.suffix != ".gz":
+                self.rounds_hint = max(1, self.path.stat().st_size // (len(msgspec.json.encode(record)) + 1))
+            return
+        raise InputError(NO_ROUNDS)
+
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        start = 0
+        for lines, records in self._records(_BLOCK):
+            if lines and lines[0] == self.header_line:
+                lines, records = lines[1:], records[1:]
+            if not records:
+                continue
+            keys = set().union(*records)
+            if "settings" in keys:
+                line = next(line for line, record in zip(lines, records, strict=True) if "settings" in record)
+                raise InputError(f"line {line}: settings belong on the first line only. Give each run its own file.")
+            if len(self.unknown) < _LISTED_KEYS and (new := keys - set(ROUND_FIELDS) - self.unknown):
+                self.unknown.update(sorted(new)[:_LISTED_KEYS])
+                self.notes["keys"] = f"Unknown keys were ignored: {', '.join(map(shown, sorted(self.unknown)))}."
+            names = [name for name in ROUND_FIELDS if name in keys or name == "reward"]
+            fields = {name: [record.get(name) for record in records] for name in names}
+            yield make_chunk(fields, layout, start, np.array(lines), from_json=True)
+            start += len(records)
+
+    def _records(self, size: int) -> Iterator[tuple[list[int], list[dict[str, Any]]]]:
+        """The objects of each block, and their line numbers."""
+        line, decode = 1, msgspec.json.Decoder(dict[str, Any]).decode
+        try:
+            for block in text_blocks(self.path, size):
+                texts = block.split("\n")
+                if block.endswith("\n"):
+                    texts.pop()
+                try:
+                    found = list(range(line, line + len(texts))), list(map(decode, texts))
+                except (msgspec.DecodeError, RecursionError):  # msgspec is strict: no NaN, no blank line
+                    found = self._one_by_one(block, texts, line)
+                yield found
+                line += len(texts)
+        except LongLineError as error:
+            raise InputError(f"line {line}: {error}") from None
+
+    def _one_by_one(self, block: str, texts: list[str], first: int) -> tuple[list[int], list[dict[str, Any]]]:
+        lines, records = [], []
+        for line, text in enumerate(texts, first):
+            if block and not text.strip(" \t\x1a\ufeff"):
+                continue
+            try:
+                record = parse_json(text)
+            except InputError as error:
+                if block.endswith("\n") or not error.__cause__ or text.lstrip()[:1] not in "{\0":
+                    raise InputError(f"line {line}: {error}. Each line must be one whole JSON object.") from None
+                if not self.whole_rounds:
+                    raise CutOffError(line) from None
+                self.notes["cut"] = f"Line {line} is cut off, and was left out."
+                break
+            if not isinstance(record, dict):
+                raise InputError(f"line {line}: {shown(record)} is not a JSON object. Write one object a line.")
+            lines.append(line)
+            records.append(record)
+        return lines, records
+
+
+def header(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {"settings": settings, "format_version": FORMAT_VERSION}
+
+
+def encode_header(settings: Mapping[str, Any]) -> bytes:
+    """The first line of a file, for settings of any supported type."""
+    values = settings_to_json(parse_settings(settings))
+    if "action_set" in values:
+        values["action_set"] = _field_to_json("action_set", values["action_set"])
+    return _line(header(values), False)
+
+
+def encode_round(fields: Mapping[str, Any]) -> bytes:
+    """One round's line, exactly, for values of any supported type. Fields that are None are left out."""
+    record = {name: _field_to_json(name, value) for name, value in fields.items() if value is not None}
+    line = _line(record, True)
+    return _line(record, False) if b"null" in line else line
+
+
+def _field_to_json(name: str, value: Any) -> Any:
+    if isinstance(value, ActionSet):
+        return action_set_to_json(value)
+    if name == "action_set":
+        value = parse_json(value) if isinstance(value, str) else value
+        return {kind: to_json(as_numbers(data)) for kind, data in value.items()}
+    plain = to_json(as_numbers(value))
+    if name in FLAG_FIELDS and plain in (0, 1):
+        return bool(plain)
+    return int(plain) if name == "chosen" and isinstance(plain, float) and plain.is_integer() else plain
+
+
+def _line(record: Mapping[str, Any], all_finite: bool) -> bytes:
+    # msgspec is ten times as fast, but writes NaN as null.
+    return (msgspec.json.encode(record) if all_finite else json.dumps(record, separators=(",", ":")).encode()) + b"\n"
+
+
+def round_values(name: str, column: Column) -> list[Any]:
+    """The field's JSON value in each round, or None."""
+    items = [action_set_to_json(item) for item in column.values] if name == "action_set" else to_json(column.values)
+    spans = pairwise(accumulate(column.lengths.tolist(), initial=0))
+    if name in PER_ACTION_FIELDS:
+        return [items[low:high] or None for low, high in spans]
+    return [items[low] if high > low else None for low, high in spans]
+
+
+def write_jsonl(trace: Trace, file: IO[bytes]) -> None:
+    file.write(_line(header(trace.given_settings()), False))
+    for chunk in trace.chunks():
+        all_finite = all(finite(column.values).all() for column in chunk.columns.values())
+        fields = [round_values(name, column) for name, column in chunk.columns.items()]
+        records = (
+            {name: value for name, value in zip(chunk.columns, values, strict=True) if value is not None}
+            for values in zip(*fields, strict=True)
+        )
+        file.write(b"".join(_line(record, all_finite) for record in records))

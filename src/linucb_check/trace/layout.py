@@ -1,0 +1,149 @@
+"""What the settings and the first round fix for the whole trace: shapes, the standing offer and the batch sizes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.trace import limits
+from linucb_check.trace.action_sets import parse_action_set
+from linucb_check.trace.batch import ActionSet, Indices, Numbers
+from linucb_check.trace.chunk import Chunk, RoundError, joined
+from linucb_check.trace.numbers import shown, unwrapped
+from linucb_check.trace.settings import Settings, complete_settings
+
+BATCH_ROUNDS = 4096
+BATCH_ACTIONS = 2**20
+BATCH_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Layout:
+    settings: Settings
+    features: int
+    actions: Numbers | None  # offered in each round that names no offer of its own
+    action_set: ActionSet | None  # likewise
+
+    @property
+    def width(self) -> int:
+        """The size of logged state: the features and the intercept."""
+        return self.features + (self.settings.intercept != "none")
+
+    @property
+    def standing_count(self) -> int:
+        return self.settings.arms or (1 if self.actions is None else len(self.actions))
+
+    def item_shape(self, field: str) -> tuple[int, ...]:
+        if field in ("actions", "context", "action"):
+            return (self.features,)
+        return (self.width,) * {"V": 2, "W": 2, "b": 1, "theta": 1}.get(field, 0)
+
+    def check_set(self, action_set: ActionSet) -> ActionSet:
+        if self.settings.model == "disjoint":
+            raise InputError("a compact set needs the shared model, not the disjoint one")
+        if self.settings.intercept != "none" and action_set.kind in ("ball", "ellipsoid"):
+            raise InputError(f"an intercept cannot be added to the {action_set.kind}; only to a box or a polytope")
+        return action_set
+
+    def capacity(self, own_actions: Any, played: Any, matrices: Any) -> Indices:
+        """How many rounds a batch may hold if it has a round like this one. Takes arrays too."""
+        count = np.maximum(own_actions, self.standing_count)
+        copied = (own_actions > 0) | (played & (self.actions is not None))  # else the offer is a broadcast view
+        cells = np.maximum(np.where(copied, count, 1) * self.features, matrices * self.width**2)
+        return np.clip(np.minimum(BATCH_ACTIONS // count, BATCH_CELLS // cells), 1, BATCH_ROUNDS)
+
+    def recut(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """The same rounds in the longest chunks that fit a batch, wherever the reader happened to cut them."""
+        waiting: list[Chunk] = []
+        size, room = 0, BATCH_ROUNDS
+        for chunk in chunks:
+            waiting.append(chunk)
+            size, room = size + chunk.size, min(room, int(self._capacities(chunk).min()))
+            while size >= room:
+                whole = joined(waiting)
+                capacities = self._capacities(whole)
+                low = 0
+                while size - low >= (room := int(capacities[low:].min(initial=BATCH_ROUNDS))):
+                    allowed = np.minimum.accumulate(capacities[low : low + BATCH_ROUNDS])
+                    high = low + int(np.count_nonzero(np.arange(len(allowed)) < allowed))
+                    yield whole.part(low, high)
+                    low = high
+                waiting, size = [whole.part(low, size)] * (low < size), size - low
+        if waiting:
+            yield joined(waiting)
+
+    def _capacities(self, chunk: Chunk) -> Indices:
+        return self.capacity(chunk.lengths("actions"), chunk.has("action"), chunk.has("V") | chunk.has("W"))
+
+
+def leading_shape(value: Any) -> tuple[int, ...]:
+    """The shape that a nest of lists has if it is rectangular, from its first entries alone."""
+    shape: list[int] = []
+    while len(shape) <= limits.NESTING:
+        value = unwrapped(value)
+        if isinstance(value, np.ndarray) and (value.dtype != object or not value.ndim):
+            return (*shape, *value.shape)
+        if not isinstance(value, list | tuple | np.ndarray):
+            break
+        shape.append(len(value))
+        value = next((item for item in value if item is not None), None)
+    return tuple(shape)
+
+
+def make_layout(parsed: Mapping[str, Any], first_round: Mapping[str, tuple[int, ...]]) -> Layout:
+    """`first_round` gives the shape of each field in round 1, and is blamed by a `RoundError`."""
+    actions = parsed.get("actions")
+    features = actions.shape[1] if actions is not None else _features(first_round)
+    if features > limits.FEATURES:
+        raise InputError(f"{features:,} features are past the limit of {limits.FEATURES:,}.")
+    values = dict(parsed)
+    if "arm_labels" in values:
+        values.setdefault("arms", len(values["arm_labels"]))
+    if values.get("model") == "disjoint" and "arms" not in values:
+        for shape in (
+            np.shape(values.get("actions", 0)),
+            first_round.get("actions", ()),
+            np.shape(values.get("theta_star", 0)),
+        ):
+            if len(shape) == 2:
+                values.setdefault("arms", shape[0])
+    settings = complete_settings(values, features)
+    for name in ("actions", "arm_labels"):
+        if name in values and settings.arms not in (None, len(values[name])):
+            raise InputError(f"setting {name} has {len(values[name])} entries, but arms is {settings.arms}.")
+    layout = Layout(settings, features, actions, None)
+    if problem := offer_past_limit(layout.standing_count, features):
+        raise InputError(problem)
+    if "action_set" not in values:
+        return layout
+    if actions is not None:
+        raise InputError("the settings give both actions and action_set. Keep one.")
+    try:
+        return Layout(settings, features, None, layout.check_set(parse_action_set(values["action_set"], features)))
+    except InputError as error:
+        raise InputError(f"setting action_set: {error}.") from None
+
+
+def offer_past_limit(count: int, features: int) -> str | None:
+    if count > limits.ACTIONS:
+        return f"{count:,} actions in a round are past the limit of {limits.ACTIONS:,}."
+    if count * features > limits.ROUND_CELLS:
+        return f"{count:,} actions of {features:,} features are past the limit of {limits.ROUND_CELLS:,} numbers."
+    return None
+
+
+def _features(first_round: Mapping[str, tuple[int, ...]]) -> int:
+    for name, axes in (("actions", 2), ("context", 1), ("action", 1)):
+        if name in first_round:
+            shape = first_round[name]
+            if len(shape) > limits.NESTING:
+                raise RoundError(0, f"{name}: its lists are nested past the limit of {limits.NESTING} deep.")
+            if name != "actions" and len(shape) == 2 and 1 in shape and all(shape):
+                return max(shape)  # a row or column vector
+            if len(shape) < axes or not all(shape):
+                form = "a list of actions, each a list of numbers" if axes == 2 else "a list of numbers"
+                raise RoundError(0, f"{name} must be {form}, but has shape {shown(shape)}.")
+            return shape[axes - 1]
+    raise RoundError(0, "there are no features. Give actions, context or action.")

@@ -1,0 +1,12 @@
+"""The stated limits on input. docs/traces.md lists them."""
+
+FEATURES = 2_000
+ACTIONS = 100_000  # in a round; also arms, and vertices of a polytope
+ROUND_CELLS = 20_000_000  # actions times features in a round
+BOX_FEATURES = 12  # the 2^d vertices of a box are enumerated
+LINE_CHARACTERS = 32 * 2**20
+COLUMNS = 50_000
+NESTING = 3  # of a field's lists
+DIGITS = 20_000
+EXPONENT = 5_000
+NPZ_BYTES = 32 * 2**30  # unpacked

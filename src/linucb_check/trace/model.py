@@ -1,0 +1,189 @@
+"""A trace: settings, and rounds that are read and validated batch by batch."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from linucb_check.errors import InputError
+from linucb_check.trace.action_sets import action_set_to_text
+from linucb_check.trace.assembly import assemble
+from linucb_check.trace.batch import ActionSet, Batch
+from linucb_check.trace.chunk import ROUND_FIELDS, Chunk, located
+from linucb_check.trace.layout import Layout, leading_shape, make_layout
+from linucb_check.trace.numbers import as_text, narrowed
+from linucb_check.trace.settings import SETTING_NAMES, Settings, parse_settings, refuse_unknown, settings_to_json
+from linucb_check.trace.source import NO_ROUNDS, Arrays, Kept, Source, is_single_precision
+
+_CACHED_CELLS = 2**22
+
+
+@contextmanager
+def named(name: str | None) -> Iterator[None]:
+    """Put the file's name in front of any error in reading it."""
+    try:
+        yield
+    except InputError as error:
+        if name is None:
+            raise
+        raise InputError(f"{name}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror or error}. Check the path.") from None
+
+
+class Trace:
+    """A LinUCB run. The keywords are the round fields, with the rounds on their first axis, and the settings.
+
+    Everything is validated at once, and bad input raises `InputError`. Arrays are not copied, so leave them
+    unchanged while the trace is in use. docs/traces.md lists the names.
+
+    >>> trace = Trace(actions=[[1, 0], [0, 1]], chosen=[0, 1], reward=[0.5, "1/3"], lam=1, alpha=1)
+    >>> trace.features, trace.settings.radius_rule
+    (2, 'fixed')
+    """
+
+    def __init__(self, **fields_and_settings: Any) -> None:
+        refuse_unknown(fields_and_settings, tuple(dict.fromkeys(SETTING_NAMES + ROUND_FIELDS)))
+        given = {name: value for name, value in fields_and_settings.items() if value is not None}
+        given |= {name: list(value) for name, value in given.items() if isinstance(value, Iterator)}
+        fields = {name: given.pop(name) for name in ROUND_FIELDS if name in given and not _is_setting(name, given)}
+        self._open(Arrays(fields), given, None)
+
+    @classmethod
+    def from_source(cls, source: Source, settings: Mapping[str, Any], name: str | None = None) -> Self:
+        trace = cls.__new__(cls)
+        trace._open(source, settings, name)
+        return trace
+
+    def _open(self, source: Source, settings: Mapping[str, Any], name: str | None) -> None:
+        self.name = name
+        self._source = source
+        self._cache: list[tuple[Chunk, Batch]] | None = None
+        self._rounds: int | None = None  # known after one pass
+        with named(name), located(0, None if source.first_line is None else [source.first_line]):
+            self._given = parse_settings(settings)
+            if source.single_precision or is_single_precision(settings.get("actions")):
+                self._given.setdefault("dtype", "float32")
+            self.layout: Layout = make_layout(self._given, source.first_round)
+        if isinstance(source, Arrays):
+            for _ in self._pass():
+                pass
+
+    @property
+    def settings(self) -> Settings:
+        return self.layout.settings
+
+    @property
+    def features(self) -> int:
+        """The dimension as logged, without the intercept."""
+        return self.layout.features
+
+    @property
+    def arm_labels(self) -> list[str] | None:
+        return self._given.get("arm_labels")
+
+    @property
+    def rounds_hint(self) -> int | None:
+        """The number of rounds. For a text file or a long table it is an estimate until they have been read once."""
+        return self._rounds or self._source.rounds_hint
+
+    @property
+    def notes(self) -> list[str]:
+        """How the input was read. Complete after one pass."""
+        unused = "arms" in self._given and self.settings.arms is None
+        return [*self._source.notes.values(), *["The model is shared, so the setting arms is not used."] * unused]
+
+    def given_settings(self) -> dict[str, Any]:
+        """The settings as a file holds them: exact, ready for JSON, with the standing offer and without defaults."""
+        found = {"arms": self.settings.arms, "action_set": self.layout.action_set}
+        return settings_to_json(self._given | {name: value for name, value in found.items() if value is not None})
+
+    def batches(self) -> Iterator[Batch]:
+        """The validated rounds, cut at places that depend on the data alone. Each call starts afresh."""
+        return (batch for _, batch in self._pass())
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The same rounds, with their fields as they were logged."""
+        return (chunk for chunk, _ in self._pass())
+
+    def head(self, rounds: int) -> "Trace":
+        """The first rounds, in memory."""
+        if rounds < 1:
+            raise InputError(f"head({rounds}): {NO_ROUNDS}")
+        kept = Kept(list(_first(self.chunks(), rounds)), self._source)
+        return Trace.from_source(kept, self._given, self.name)
+
+    def with_settings(self, **changes: Any) -> "Trace":
+        """The same rounds under other settings. None takes a setting away."""
+        return Trace.from_source(self._source, self._given | changes, self.name)
+
+    def write(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Save the trace, exactly and atomically, in the format that the suffix names."""
+        from linucb_check.trace.formats import write_trace
+
+        write_trace(self, path, overwrite)
+
+    def digest(self) -> str:
+        """The SHA-256 of the file's bytes or, with no file, of the settings and the rounds."""
+        with named(self.name):
+            if of_file := self._source.digest():
+                return of_file
+        content = hashlib.sha256(json.dumps(self.given_settings(), sort_keys=True).encode())
+        for chunk in self.chunks():
+            for name, column in chunk.columns.items():
+                content.update(name.encode() + column.lengths.astype("<i8").tobytes())
+                if name == "action_set":
+                    content.update(" ".join(map(action_set_to_text, column.values)).encode())
+                elif (values := narrowed(column.values)).dtype == object:
+                    content.update(" ".join(map(as_text, values.flat)).encode())
+                else:
+                    content.update(values.astype("<f8", order="C", copy=False).data)
+        return content.hexdigest()
+
+    def _pass(self) -> Iterator[tuple[Chunk, Batch]]:
+        if self._cache is not None:
+            yield from self._cache
+            return
+        known_finite = self._rounds is not None and self._source.file is None
+        cache, cells, rounds = [], 0, 0
+        with named(self.name):
+            # A log may still be growing: every pass stops where the first one did.
+            for chunk in self.layout.recut(_first(self._source.chunks(self.layout), self._rounds)):
+                batch = assemble(chunk, self.layout, known_finite)
+                if (chunk.has("scores") & ~batch.offered).any():
+                    self._source.notes["scores"] = "Scores are ignored in rounds whose offer was not logged."
+                cells += chunk.cells + (batch.actions.size if batch.actions.flags.owndata else 0)
+                cache.append((chunk, batch))
+                if cells > _CACHED_CELLS:
+                    cache.clear()
+                rounds += chunk.size
+                yield chunk, batch
+            if not rounds:
+                raise InputError(NO_ROUNDS)
+            if self._rounds not in (None, rounds):
+                raise InputError("the file became shorter while it was being read. Audit a copy.")
+        self._cache, self._rounds = cache or None, rounds
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": None}
+
+    def __repr__(self) -> str:
+        name = f"{self.name}: " if self.name else ""
+        rounds = f"{self._rounds} rounds, " if self._rounds else ""
+        return f"<Trace {name}{rounds}{self.features} features, {self.settings.model} model>"
+
+
+def _is_setting(name: str, given: Mapping[str, Any]) -> bool:
+    if name == "actions":
+        return len(leading_shape(given[name])) == 2
+    return name == "action_set" and isinstance(given[name], Mapping | ActionSet | str)
+
+
+def _first(chunks: Iterable[Chunk], rounds: int | None) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if rounds is not None and chunk.start + chunk.size >= rounds:
+            yield chunk.part(0, rounds - chunk.start)
+            return
+        yield chunk

@@ -1,0 +1,152 @@
+"""Where a trace's rounds come from: the base of every reader, and the readers of what is already in memory."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.trace.chunk import FLAG_FIELDS, LOGGED_FIELDS, Chunk, joined
+from linucb_check.trace.columns import make_chunk
+from linucb_check.trace.layout import Layout, leading_shape
+from linucb_check.trace.numbers import shown, unwrapped
+
+FORMAT_VERSION = 1
+NO_ROUNDS = "there are no rounds. A trace needs at least one."
+# If one of these is in single precision, so was the audited code.
+COMPUTED_FIELDS = ("actions", "context", "action", *LOGGED_FIELDS)
+
+
+class File:
+    """A file that can be read more than once. A stream is first copied to one, which lives as long as this object."""
+
+    def __init__(self, origin: Path | IO[bytes]) -> None:
+        if isinstance(origin, Path):
+            self.path = origin.absolute()
+            return
+        descriptor, name = tempfile.mkstemp(prefix="linucb-check-")
+        self.path = Path(name)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+        with open(descriptor, "wb") as copy:
+            shutil.copyfileobj(origin, copy)
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # not in a forked worker
+        path.unlink(missing_ok=True)
+
+
+class Source(ABC):
+    def __init__(self, file: File | None = None) -> None:
+        self.file = file
+        self.settings: dict[str, Any] = {}  # those that the source itself holds
+        self.first_round: dict[str, tuple[int, ...]] = {}  # the shape of each field
+        self.first_line: int | None = None
+        self.single_precision = False
+        self.rounds_hint: int | None = None
+        self.notes: dict[str, str] = {}  # by topic, so that a second pass repeats nothing
+
+    @abstractmethod
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        """All rounds in order, in chunks that are not empty. Each call starts afresh."""
+
+    def digest(self) -> str | None:
+        if self.file is None:
+            return None
+        with self.file.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def read_header(self, header: Any) -> None:
+        """Take in {"settings": {...}, "format_version": 1}."""
+        if not isinstance(header, dict) or not isinstance(header.get("settings"), dict):
+            raise InputError('the settings must be a JSON object, as in {"settings": {"lam": 1, "alpha": 1}}.')
+        if header.get("format_version", FORMAT_VERSION) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
+            raise InputError(
+                f"format_version is {shown(header['format_version'])}, and this release reads {FORMAT_VERSION}. "
+                "Upgrade linucb-check."
+            )
+        self.settings = header["settings"]
+
+    def step(self, layout: Layout) -> int:
+        """The rounds in a batch, if all are like the first. Chunks of that size need no copying."""
+        first = self.first_round
+        own = (first.get("actions") or (0,))[0]
+        return int(layout.capacity(own, "action" in first, "V" in first or "W" in first))
+
+
+def common_length(lengths: Mapping[str, int]) -> int:
+    if "reward" not in lengths:
+        raise InputError("reward is missing. Give one for each round.")
+    for name, length in lengths.items():
+        if length != lengths["reward"]:
+            raise InputError(f"{name} has {length} rounds, but reward has {lengths['reward']}. Give one entry a round.")
+    if not lengths["reward"]:
+        raise InputError(NO_ROUNDS)
+    return lengths["reward"]
+
+
+def is_single_precision(value: Any) -> bool:
+    """Judged by the first entry of a list."""
+    for _ in range(4):
+        value = unwrapped(value)
+        if isinstance(value, np.ndarray | np.generic) and (value.dtype != object or not value.ndim):
+            return value.dtype.kind == "f" and value.dtype.itemsize < 8
+        if isinstance(value, list | tuple | np.ndarray):
+            value = next((item for item in value if item is not None), None)
+    return False
+
+
+class Arrays(Source):
+    """Fields given in Python, each an array or a list with the rounds on its first axis."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.fields: dict[str, Any] = {}
+        constants = {}
+        for name, value in fields.items():
+            values = list(value) if isinstance(value, list | Iterator) else unwrapped(value)
+            if leading_shape(values):
+                self.fields[name] = values
+            elif name in (*FLAG_FIELDS, "radius", "beta"):
+                constants[name] = values
+            else:
+                raise InputError(f"{name} is {shown(value)}, but must have an entry for each round.")
+        self.rounds = self.rounds_hint = common_length({name: len(values) for name, values in self.fields.items()})
+        self.fields |= {name: np.broadcast_to(value, self.rounds) for name, value in constants.items()}
+        first = {name: values[0] for name, values in self.fields.items()}
+        self.first_round = {name: leading_shape(value) for name, value in first.items() if value is not None}
+        self.single_precision = any(is_single_precision(self.fields.get(name)) for name in COMPUTED_FIELDS)
+
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        step = self.step(layout)
+        for start in range(0, self.rounds, step):
+            yield make_chunk(
+                {name: values[start : start + step] for name, values in self.fields.items()}, layout, start
+            )
+
+
+class Kept(Source):
+    """Rounds that another source has read."""
+
+    def __init__(self, chunks: list[Chunk], origin: Source) -> None:
+        super().__init__()
+        self.chunk = joined(chunks)
+        self.first_round, self.first_line, self.notes = origin.first_round, origin.first_line, dict(origin.notes)
+        self.single_precision = origin.single_precision
+        self.rounds_hint = self.chunk.size
+
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        for name, column in self.chunk.columns.items():
+            if column.values.shape[1:] != layout.item_shape(name):
+                raise InputError(f"the logged {name} does not have the size that these settings need.")
+            if name == "action_set":
+                for action_set in set(column.values):
+                    layout.check_set(action_set)
+        yield self.chunk

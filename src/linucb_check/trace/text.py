@@ -1,0 +1,85 @@
+"""Text files, plain or gzipped, in blocks of whole lines; and the JSON in them."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from linucb_check.errors import InputError
+from linucb_check.trace import limits
+from linucb_check.trace.numbers import scalar
+
+GZIP_MAGIC = b"\x1f\x8b"
+CUT_OFF_REMEDY = "Pass --whole-rounds (whole_rounds=True in Python) to audit the whole rounds before it."
+
+
+class LongLineError(InputError):
+    def __init__(self) -> None:
+        super().__init__(f"the line is past the limit of {limits.LINE_CHARACTERS:,} characters. Use NPZ or Parquet.")
+
+
+class CutOffError(InputError):
+    """The file ends in the middle of a line, or of its compressed stream."""
+
+    def __init__(self, line: int) -> None:
+        super().__init__(f"line {line}: the file is cut off here, as by a crash. {CUT_OFF_REMEDY}")
+
+
+class _UpToTheCut(io.RawIOBase):
+    """A gzip stream that gives all that precedes a cut, where `gzip` would drop the last read."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.stream = gzip.GzipFile(fileobj=file)
+        self.cut = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self.stream.readinto1(buffer)
+        except EOFError:
+            self.cut = True
+            return 0
+
+
+def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]:
+    """Blocks of about `size` characters that end in "\\n". A last line that does not comes as a block of its own.
+
+    So does "", at the end of a gzip stream that is cut off between lines.
+    """
+    with path.open("rb") as file:
+        unzipped = _UpToTheCut(file) if file.peek(2).startswith(GZIP_MAGIC) else None
+        stream = io.BufferedReader(unzipped, 2**16) if unzipped else file
+        try:
+            with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors) as text:
+                while block := text.read(size):
+                    block += text.readline(limits.LINE_CHARACTERS)
+                    if block.endswith("\n"):
+                        yield block
+                        continue
+                    end = block.rfind("\n") + 1
+                    if end:
+                        yield block[:end]
+                    if len(block) - end >= limits.LINE_CHARACTERS:
+                        raise LongLineError
+                    yield block[end:]
+                    return
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"the gzip data is damaged ({error}). Copy or compress the file again.") from None
+        if unzipped and unzipped.cut:
+            yield ""
+
+
+def parse_json(text: str) -> Any:
+    """JSON as Python writes it, with NaN, Infinity and long integers."""
+    try:
+        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 20 else int(scalar(digits)))
+    except RecursionError:
+        raise InputError(f"the JSON is nested too deep: a field's limit is {limits.NESTING} lists") from None
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " * (error.lineno > 1)
+        raise InputError(f"not valid JSON ({error.msg.removesuffix(' at')} at {line}column {error.colno})") from error
