@@ -1,0 +1,24 @@
+"""`linucb-check simulate`."""
+
+from typing import Any
+
+import click
+
+from linucb_check.cli.experiment import bandit_options
+from linucb_check.cli.settings import NUMBER
+from linucb_check.files import refuse_existing
+
+
+@click.command("simulate")
+@bandit_options
+@click.option("--alpha", type=NUMBER, help="A constant √β in place of the theorem's radius.")
+@click.option("--log", default="", metavar="NAMES", help="Any of scores,radius,beta,V,b,W,det,logdet,theta; or all.")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The trace: .jsonl, .npz, .parquet or .csv.")
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+def command(output: str, force: bool, **options: Any) -> None:
+    """Run a reference LinUCB on a seeded linear bandit, and write its trace."""
+    from linucb_check.simulation import simulate
+
+    refuse_existing(output, force)
+    simulate(**options).write(output, overwrite=force)
+    click.echo(f"Wrote {options['rounds']:,} rounds to {output}.")

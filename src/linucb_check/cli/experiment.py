@@ -1,0 +1,30 @@
+"""The flags that `simulate` and `coverage` share."""
+
+import click
+
+from linucb_check.cli.settings import NUMBER, Command, JsonLike
+
+_BANDIT = [
+    click.option("--dim", type=int, help="Features of an action.  [default: 5]"),
+    click.option("--arms", type=int, help="Actions offered in a round.  [default: 10]"),
+    click.option("--rounds", type=int, default=1000, show_default=True, help="Rounds in a run."),
+    click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same result."),
+    click.option("--model", type=click.Choice(["shared", "disjoint"]), help="One parameter (default), or one an arm."),
+    click.option("--lam", type=NUMBER, default=1, show_default=True, help="The regulariser λ."),
+    click.option("--delta", type=NUMBER, help="The δ of the theorem's radius.  [default: 0.05]"),
+    click.option("--m2", type=NUMBER, help="The declared bound on ‖θ*‖.  [default: just above ‖θ*‖]"),
+    click.option("--L", "L", type=NUMBER, help="The bound on the actions' norms.  [default: 1, or that of the set]"),
+    click.option("--theta-star", type=JsonLike("vector"), help="The true parameter: 0.3,0.1.  [default: random]"),
+    click.option("--sigma", type=NUMBER, default=1, show_default=True, help="The declared noise level σ."),
+    click.option("--noise", type=click.Choice(["gaussian", "bounded", "bernoulli"]), help="[default: gaussian]"),
+    click.option("--noise-scale", type=NUMBER, help="The true noise level.  [default: σ; 0.5 for bernoulli]"),
+    click.option("--action-set", metavar="JSON", help="""A compact set in place of arms: '{"ball": 1}'."""),
+    click.option("--selector", metavar="MODULE:NAME", help="Your own way to choose from a compact set."),
+    click.option("--environment", metavar="MODULE:NAME", help="Your own bandit, in place of the random one."),
+]
+
+
+def bandit_options(command: Command) -> Command:
+    for option in reversed(_BANDIT):
+        command = option(command)
+    return command

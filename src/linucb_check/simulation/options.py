@@ -1,0 +1,52 @@
+"""Checks on the options of a simulation."""
+
+from collections.abc import Collection, Iterable
+from numbers import Integral
+from typing import Any
+
+from linucb_check.errors import InputError
+from linucb_check.trace.chunk import LOGGED_FIELDS
+from linucb_check.trace.numbers import exact, shown
+
+MOST_ROUNDS = 10**7
+MOST_CELLS = 2**28  # numbers in a simulated trace, which is held in memory
+MOST_CONDITION = 1e20  # of L²/λ; past it the learner's floats lose their digits
+_EXTREME = 1e50
+
+
+def whole(name: str, value: Any, least: int, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} is {shown(value)}. Give a whole number, at least {least}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} is {shown(value)}, which is past the limit of {most:,}.")
+    return int(value)
+
+
+def moderate(name: str, value: Any) -> float:
+    """A size that a simulation in floats can square and sum."""
+    try:
+        number = exact(value)
+    except InputError as error:
+        raise InputError(f"{name}: {error}.") from None
+    if number and not 1 / _EXTREME <= number <= _EXTREME:
+        raise InputError(f"{name} is {shown(value)}. A simulation takes sizes from {1 / _EXTREME:g} to {_EXTREME:g}.")
+    return float(number)
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} is {shown(value)}. Choose from {', '.join(choices)}.")
+    return value
+
+
+def logged_fields(log: str | Iterable[str]) -> frozenset[str]:
+    names = log.replace(",", " ").split() if isinstance(log, str) else log
+    fields = frozenset(one_of("log", name, (*LOGGED_FIELDS, "all")) for name in names)
+    # A determinant soon overflows, and its logarithm says the same.
+    return (fields - {"all"}) | (frozenset(LOGGED_FIELDS) - {"det"}) if "all" in fields else fields
+
+
+def refuse_with(reason: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{name} cannot go with {reason}. Leave it out.")
