@@ -88,7 +88,7 @@ def _check_offer(shape: tuple[int, ...], blocks: list[int], dim: int) -> None:
 
 
 def _stacked(column: list[Any]) -> Any:
-    """One array, which `Trace` reads fastest, if the rounds are alike. A compact set that never changes is a setting."""
+    """One array, which `Trace` reads fastest, if the rounds are alike. A set that never changes is a setting."""
     first = column[0]
     if isinstance(first, ActionSet):
         return first if all(entry is first for entry in column) else column
