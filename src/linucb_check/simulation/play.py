@@ -1,5 +1,6 @@
 """The bandit loop: offer, choice, reward, update."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol
@@ -75,9 +76,11 @@ def _floats(values: Any, name: str) -> Floats:
 
 def _float(reward: Any) -> float:
     try:
-        return float(reward)
+        if math.isfinite(number := float(reward)):
+            return number
     except (TypeError, ValueError):
-        raise InputError(f"the reward is {shown(reward)}, but must be a number") from None
+        pass
+    raise InputError(f"the reward is {shown(reward)}, but must be a finite number")
 
 
 def _check_offer(shape: tuple[int, ...], blocks: list[int], dim: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,8 @@ def _random_environment(
 
 def _dimension_of(action_set: Any) -> int:
     if isinstance(action_set, str) and action_set.lstrip().startswith("{"):
-        action_set = parse_json(action_set)
+        with suppress(InputError):  # reported when the set is parsed
+            action_set = parse_json(action_set)
     shapes = [leading_shape(data) for data in action_set.values()] if isinstance(action_set, Mapping) else []
     return shapes[0][-1] if shapes and shapes[0] else 5
 

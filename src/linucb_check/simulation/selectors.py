@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from linucb_check.arithmetic.ellipsoid_peak import Floats, peak_from_factors
+from linucb_check.errors import InputError
 from linucb_check.trace.batch import ActionSet
 
 
@@ -36,7 +37,10 @@ def best_action(action_set: ActionSet, belief: Belief) -> Floats:
     """A maximiser of U over the set."""
     data, dim = np.asarray(action_set.data, dtype=float), len(belief.theta)
     if action_set.kind in ("ball", "ellipsoid"):
-        shape = data * np.eye(dim) if action_set.kind == "ball" else np.linalg.cholesky(data)
+        try:
+            shape = data * np.eye(dim) if action_set.kind == "ball" else np.linalg.cholesky(data)
+        except np.linalg.LinAlgError:
+            raise InputError("the ellipsoid's Q is singular in floats. Give a rounder one, or a selector") from None
         return peak_from_factors(belief.factor, belief.theta, belief.radius, shape)[0]
     # U is convex, so it peaks at a vertex.
     if action_set.kind == "box":
