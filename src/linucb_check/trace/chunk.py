@@ -73,8 +73,9 @@ class Chunk:
     lines: Indices | None = None  # of a text file
 
     def __post_init__(self) -> None:
-        used = {name: self.columns[name] for name in ROUND_FIELDS if name in self.columns}
-        object.__setattr__(self, "columns", {name: column for name, column in used.items() if len(column.values)})
+        names = [name for name in dict.fromkeys([*ROUND_FIELDS, *self.columns]) if name in self.columns]
+        used = {name: self.columns[name] for name in names if len(self.columns[name].values)}
+        object.__setattr__(self, "columns", used)
 
     def lengths(self, name: str) -> Indices:
         return self.columns[name].lengths if name in self.columns else np.zeros(self.size, np.intp)

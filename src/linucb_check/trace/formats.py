@@ -13,7 +13,7 @@ from linucb_check.trace import limits
 from linucb_check.trace.model import Trace, named
 from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
 from linucb_check.trace.source import File, Source
-from linucb_check.trace.text import parse_json, text_blocks
+from linucb_check.trace.text import parse_json, starts_like_json, text_blocks
 
 TABLE_OPTIONS = ("features", "one_hot", "chosen", "reward", "round", "decimal")
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -36,8 +36,11 @@ def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False,
             _refuse_table_options(table)
             return source.with_settings(**given) if given else source
         if name is None:
-            raise InputError("TABLES")
-        reader = _open(_file(name), name, given, table, whole_rounds)
+            from linucb_check.trace.tables.reader import read_frame
+
+            reader: Source = read_frame(source, table)
+        else:
+            reader = _open(_file(name), name, table, whole_rounds)
     return Trace.from_source(reader, reader.settings | given, name)
 
 
@@ -80,7 +83,7 @@ def _suffix(name: str) -> str:
     return Path(name.lower().removesuffix(".gz")).suffix
 
 
-def _open(file: File, name: str, given: dict[str, Any], table: dict[str, Any], whole_rounds: bool) -> Source:
+def _open(file: File, name: str, table: dict[str, Any], whole_rounds: bool) -> Source:
     with file.path.open("rb") as stream:
         magic = stream.read(4)
     if not magic:
@@ -90,10 +93,18 @@ def _open(file: File, name: str, given: dict[str, Any], table: dict[str, Any], w
 
         _refuse_table_options(table)
         return Archive(file)
-    from linucb_check.trace.jsonl import JsonLines
+    if magic == b"PAR1" or _suffix(name) == ".parquet":
+        from linucb_check.trace.tables.reader import read_parquet
 
-    _refuse_table_options(table)
-    return JsonLines(file, whole_rounds)
+        return read_parquet(file, table)
+    if _suffix(name) in _JSONL_SUFFIXES or starts_like_json(file.path):
+        from linucb_check.trace.jsonl import JsonLines
+
+        _refuse_table_options(table)
+        return JsonLines(file, whole_rounds)
+    from linucb_check.trace.tables.reader import read_delimited
+
+    return read_delimited(file, table, whole_rounds)
 
 
 def write_trace(trace: Trace, path: str | os.PathLike[str], overwrite: bool) -> None:
@@ -103,6 +114,12 @@ def write_trace(trace: Trace, path: str | os.PathLike[str], overwrite: bool) -> 
         from linucb_check.trace.jsonl import write_jsonl as write
     elif suffix == ".npz" and not zipped:
         from linucb_check.trace.npz import write_npz as write
+    elif suffix == ".parquet" and not zipped:
+        from linucb_check.trace.tables.writer import write_parquet as write
+    elif suffix == ".csv":
+        from linucb_check.trace.tables.writer import write_csv as write
+    elif suffix == ".tsv":
+        from linucb_check.trace.tables.writer import write_tsv as write
     else:
         raise InputError(
             f"{name}: the name must end in .jsonl, .npz, .parquet, .csv or .tsv; .gz may follow the text formats."

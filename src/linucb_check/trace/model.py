@@ -59,14 +59,18 @@ class Trace:
 
     def _open(self, source: Source, settings: Mapping[str, Any], name: str | None) -> None:
         self.name = name
-        self._source = source
         self._cache: list[tuple[Chunk, Batch]] | None = None
         self._rounds: int | None = None  # known after one pass
-        with named(name), located(0, None if source.first_line is None else [source.first_line]):
-            self._given = parse_settings(settings)
-            if source.single_precision or is_single_precision(settings.get("actions")):
+        with named(name):
+            self._asked = parse_settings(settings)
+            if is_single_precision(settings.get("actions")):
+                self._asked.setdefault("dtype", "float32")
+            source, found = source.under(self._asked)
+            self._source, self._given = source, {**found, **self._asked}
+            if source.single_precision:
                 self._given.setdefault("dtype", "float32")
-            self.layout: Layout = make_layout(self._given, source.first_round)
+            with located(0, None if source.first_line is None else [source.first_line]):
+                self.layout: Layout = make_layout(self._given, source.first_round)
         if isinstance(source, Arrays):
             for _ in self._pass():
                 pass
@@ -117,7 +121,7 @@ class Trace:
 
     def with_settings(self, **changes: Any) -> "Trace":
         """The same rounds under other settings. None takes a setting away."""
-        return Trace.from_source(self._source, self._given | changes, self.name)
+        return Trace.from_source(self._source, self._asked | changes, self.name)
 
     def write(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Save the trace, exactly and atomically, in the format that the suffix names."""

@@ -57,6 +57,10 @@ class Source(ABC):
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         """All rounds in order, in chunks that are not empty. Each call starts afresh."""
 
+    def under(self, settings: Mapping[str, Any]) -> tuple["Source", Mapping[str, Any]]:
+        """This source as it is read under these parsed settings, and the settings that it adds to them."""
+        return self, {}
+
     def digest(self) -> str | None:
         if self.file is None:
             return None

@@ -74,6 +74,13 @@ def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]
             yield ""
 
 
+def starts_like_json(path: Path) -> bool:
+    try:
+        return next(text_blocks(path, 256), "").lstrip().startswith("{")
+    except LongLineError as error:
+        raise InputError(f"line 1: {error}") from None
+
+
 def parse_json(text: str) -> Any:
     """JSON as Python writes it, with NaN, Infinity and long integers."""
     try:

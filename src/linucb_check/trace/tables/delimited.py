@@ -1,0 +1,237 @@
+"""CSV and its kin. pyarrow reads each regular block of lines, and the csv module the rest."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from linucb_check.errors import InputError
+from linucb_check.trace import limits
+from linucb_check.trace.batch import Indices
+from linucb_check.trace.numbers import EXACT_INTEGERS
+from linucb_check.trace.source import NO_ROUNDS, File
+from linucb_check.trace.tables.cells import GAPS, decimal_sign, numbers
+from linucb_check.trace.tables.table import Block, DecimalMark, Table, whole
+from linucb_check.trace.text import CutOffError, LongLineError, text_blocks
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_BLOCK = 2**20  # characters
+_TITLE_LINES = 100
+_SAMPLE_CELLS = 5000
+_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d[-+\d.,eE]*\s*")
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, after the number of lines that precede it."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    before = 0
+    while True:
+        previous = csv.field_size_limit(2 * limits.LINE_CHARACTERS)  # the limit is the whole process's
+        try:
+            row = next(reader, None)
+        finally:
+            csv.field_size_limit(previous)
+        if row is None:
+            return
+        yield before, row
+        before = reader.line_num
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """A line on its own. Past the limit on columns, the rest is not split."""
+    if line.count(separator) > limits.COLUMNS and '"' not in line:
+        return line.split(separator, limits.COLUMNS)
+    return next((row for _, row in _rows(line.strip(" "), separator)), [])
+
+
+class Delimited(Table):
+    file: File
+
+    def __init__(self, file: File, knows: Callable[[str], bool], decimal: str | None, whole_rounds: bool) -> None:
+        """`knows` tells which names mark the header."""
+        self.file, self.decimal, self.whole_rounds = file, decimal, whole_rounds
+        self.skipped = 0  # lines up to and including the header
+        _, sample = next(self._texts(2**16), (0, ""))
+        if "\0" in sample[:100]:
+            raise InputError("this is not a text table, JSONL, NPZ or Parquet. Export it as one of those.")
+        lines = sample.split("\n", _TITLE_LINES)[:_TITLE_LINES]
+        if not sample.strip():
+            raise InputError(NO_ROUNDS)
+        self.has_header = self._find_header(lines, knows) or self._find_first_row(lines)
+        if len(self.names) > limits.COLUMNS:
+            raise InputError(f"the table is past the limit of {limits.COLUMNS:,} columns.")
+        with file.path.open("rb") as stream:
+            if stream.read(1) != b"\x1f":
+                self.rows_hint = file.path.stat().st_size * sample.count("\n") // len(sample) or None
+        self.description = f"text separated by {_SEPARATORS[self.separator]}"
+        if not self.has_header:
+            self.description += ", with no header"
+        elif self.skipped > 1:
+            self.description += f", with the header on line {self.skipped}"
+
+    def _find_header(self, lines: list[str], knows: Callable[[str], bool]) -> bool:
+        """The first line with the most names that we know. numpy.savetxt puts a # before them."""
+        best = 0
+        for number, line in enumerate(lines, 1):
+            for separator in _SEPARATORS:
+                if separator in line:
+                    names = _cells(line.removeprefix("#"), separator)
+                    if (known := sum(map(knows, set(names)))) > best:
+                        best, self.separator, self.names, self.skipped = known, separator, names, number
+        return best > 1
+
+    def _find_first_row(self, lines: list[str]) -> bool:
+        """With no names to go by, the table starts at the first full line. Returns whether that is a header."""
+        filled = [line for line in lines if line.strip(" \t;|,")] or lines
+        self.separator = next((sign for sign in _SEPARATORS if sum(sign in l for l in filled) * 2 > len(filled)), ",")
+        rows = [_cells(line, self.separator) for line in lines]
+        [(width, _)] = Counter(len(row) for row in reversed(rows) if row).most_common(1) or [(0, 0)]
+        positions = [str(position) for position in range(width)]
+        self.names, self.skipped, has_header = positions, 0, False
+        for number, row in enumerate(rows, 1):
+            counted = row in (positions, ["", *positions[:-1]]) and width > 3 and not has_header  # pandas' own names
+            numeric = sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
+            if not counted and numeric and (len(row) == width or numeric == len(row)):
+                break
+            self.skipped = number
+            if len(row) == width and any(row):
+                self.names, has_header = row, True
+        return has_header
+
+    def settle_mark(self, numeric: Collection[int]) -> None:
+        if self.decimal:
+            self.mark = DecimalMark("," if self.decimal == "comma" else ".", True)
+            return
+        _, text = next(self._texts(_BLOCK // 8), (0, ""))
+        rows = (row for _, row in _rows(text, self.separator))
+        cells = islice((row[column] for row in rows for column in numeric if column < len(row)), _SAMPLE_CELLS)
+        signs = {sign for cell in cells if (sign := decimal_sign(cell))}
+        usual = "," if self.separator == ";" else "."
+        self.mark = DecimalMark(signs.pop(), True) if len(signs) == 1 else DecimalMark(usual, False)
+
+    def _texts(self, size: int) -> Iterator[tuple[int, str]]:
+        """Blocks below the header that do not end within quotes, each after the number of its first line."""
+        line, skip, held = 1, self.skipped, ""
+        try:
+            for text in text_blocks(self.file.path, size, "backslashreplace"):
+                if skip:
+                    *above, text = text.split("\n", skip)
+                    line, skip = line + len(above), skip - len(above)
+                    if skip or not text:
+                        continue
+                if held and not text.endswith("\n") and (held + text).count('"') % 2:
+                    yield line, held
+                    line, held = line + held.count("\n"), ""
+                text, held = held + text, ""
+                if '"' in text and text.count('"') % 2 and text.endswith("\n") and len(text) < 8 * size:
+                    held = text
+                    continue
+                yield line, text
+                line += _count_lines(text)
+        except LongLineError as error:
+            raise InputError(f"line {line}: {error}") from None
+        if held:
+            yield line, held
+
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
+        for line, text in self._texts(_BLOCK):
+            if not text.endswith("\n") and not (text := self._last_line(line, text)):
+                return
+            block = self._regular(line, text, columns, numeric) or self._irregular(line, text, columns)
+            if block.size:
+                yield block
+
+    def _last_line(self, line: int, text: str) -> str:
+        """What to read of a text that has no line end."""
+        if text and not text.strip(f' \t"`\x1a{self.separator}'):
+            return ""
+        *_, (before, row) = [(0, []), *_rows(text, self.separator)]
+        self.open_line, self.open_cells = line + before, row[:-1]
+        if self.whole_rounds:
+            return "".join(f"{whole_line}\n" for whole_line in text.split("\n")[:before])
+        if not self._fits(row) or (text.count('"') % 2 and f'"{row[-1]}' in text):
+            raise CutOffError(self.open_line)
+        return text + "\n"
+
+    def _fits(self, row: list[str]) -> bool:
+        """Cells may be missing or extra only where nothing can have shifted."""
+        return not any(map(str.strip, row[len(self.names) :] + self.names[len(row) :]))
+
+    def _regular(self, line: int, text: str, columns: Collection[int], numeric: Collection[int]) -> Block | None:
+        lines = np.arange(line, line + _count_lines(text))
+        block = self._parse(text, lines, columns, numeric)
+        if block and not _has_blank_row(block):
+            return block
+        texts = text.split("\n")
+        kept = [index for index, row in enumerate(texts) if row.strip(f' \t"{self.separator}')]
+        if len(kept) < len(lines):
+            if any(row.count('"') % 2 for row in texts):
+                return None
+            text, lines = "".join(texts[index] + "\n" for index in kept), lines[kept]
+            block = self._parse(text, lines, columns, numeric)
+        return block or (self._parse(text, lines, columns, ()) if numeric else None)
+
+    def _parse(self, text: str, lines: Indices, columns: Collection[int], numeric: Collection[int]) -> Block | None:
+        """None unless each line is one full row, with a float in each numeric column."""
+        if '"' in text and f'{self.separator} "' in text:
+            return None  # pyarrow takes a quote after a space for text
+        data = text.encode()
+        names = [str(column) for column in range(len(self.names))]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=self.separator),
+                pyarrow.csv.ConvertOptions(
+                    column_types={names[c]: pa.float64() if c in numeric else pa.string() for c in columns},
+                    include_columns=[names[column] for column in columns],
+                    null_values=GAPS,
+                    decimal_point=self.mark.sign,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != len(lines):
+            return None
+        cells = {column: whole(table[names[column]]) for column in columns}
+        # A long integer is exact, so such a column is read again as text.
+        long = [c for c in numeric if (np.abs(numbers(cells[c], "", self.mark)[0]) >= EXACT_INTEGERS).any()]
+        if long and re.search(r"(?<![\d.])\d{16}", text):
+            return self._parse(text, lines, columns, set(numeric) - set(long))
+        return Block(len(lines), cells, lines)
+
+    def _irregular(self, line: int, text: str, columns: Collection[int]) -> Block:
+        lines, rows = [], []
+        for before, row in _rows(text, self.separator):
+            is_comment = len(row) < len(self.names) and "".join(row[:1]).startswith(("#", "```"))
+            if not any(map(str.strip, row)) or (is_comment and (len(row) == 1 or row[0].startswith("# "))):
+                continue
+            if not self._fits(row):
+                hint = "Quote any cell that holds the separator" if len(row) > len(self.names) else "Complete it"
+                raise InputError(
+                    f"line {line + before} has {len(row)} cell{'s' * (len(row) > 1)}, but the table has "
+                    f"{len(self.names)} columns. {hint}, or remove the line."
+                )
+            lines.append(line + before)
+            rows.append(row)
+        cells = {column: [row[column] if column < len(row) else "" for row in rows] for column in columns}
+        return Block(len(rows), cells, np.array(lines, np.intp))
+
+
+def _count_lines(text: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == 10))
+
+
+def _has_blank_row(block: Block) -> bool:
+    """Whether some row may hold nothing but separators."""
+    columns = block.columns.values()
+    if any(pa.types.is_floating(cells.type) and not cells.null_count for cells in columns):
+        return False
+    return all(cells.null_count or not all(map(str.strip, cells.unique().to_pylist())) for cells in columns)

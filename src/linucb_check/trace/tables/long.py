@@ -1,0 +1,129 @@
+"""The `round` column: the order of the rounds, and the long layout's rows gathered into them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.chunk import Chunk, Column, RoundError, joined, located
+from linucb_check.trace.layout import Layout, offer_past_limit
+from linucb_check.trace.numbers import shown
+from linucb_check.trace.tables.cells import distinct, numbers, read_label
+from linucb_check.trace.tables.table import Cells, Table
+from linucb_check.trace.text import CUT_OFF_REMEDY
+
+
+class RoundNames:
+    """Follows the round column from block to block."""
+
+    def __init__(self, table: Table, column: int) -> None:
+        self.table, self.column = table, column
+        self.name = table.names[column].strip()
+        self.last: Any = None
+        self.numeric = True
+
+    def beginnings(self, cells: Cells) -> Flags:
+        """Which rows begin a round. Numbers must not fall; other names are taken in the table's order."""
+        if self.numeric:
+            try:
+                names, present = numbers(cells, self.name, self.table.mark)
+            except RoundError:
+                if self.last is not None:
+                    raise
+                self.numeric = False
+        if not self.numeric:
+            labels, codes = distinct(cells, self.name, read_label)
+            names = np.array(labels, dtype=object)[codes]
+            present = np.array([label is not None for label in labels])[codes]
+        if not (present := present & (names == names)).all():
+            raise RoundError(int(present.argmin()), f"column {self.name} is empty. Every row needs its round.")
+        before = np.concatenate([names[:1] if self.last is None else self.last, names[:-1]])
+        if self.numeric and (falls := names < before).any():
+            row = int(falls.argmax())
+            raise RoundError(
+                row,
+                f"{self.name} falls from {shown(before[row])} to {shown(names[row])}. Sort the rows by it, and give "
+                "each run its own file; or ignore the column with --round ''.",
+            )
+        begins = names != before
+        begins[0] |= self.last is None
+        self.last = names[-1:]
+        return begins
+
+    def cut_line_began_a_round(self) -> bool:
+        cells = self.table.open_cells
+        return self.column < len(cells) and bool(self.beginnings([cells[self.column]])[0])
+
+
+def gather(rows: Iterable[Chunk], names: RoundNames, layout: Layout, notes: dict[str, str]) -> Iterator[Chunk]:
+    """Rounds from chunks of rows, in which `begins` marks a round's first row and `chosen` the row played."""
+    table, start = names.table, 0
+    waiting: list[Chunk] = []  # the rows of a round that may go on
+    for chunk in rows:
+        firsts = np.flatnonzero(chunk.columns["begins"].values)
+        if len(firsts) and (waiting or firsts[-1]):
+            rounds = _rounds(joined([*waiting, chunk.part(0, int(firsts[-1]))]), start, layout)
+            yield rounds
+            start, waiting = start + rounds.size, []
+        waiting.append(chunk.part(int(firsts[-1]), chunk.size) if len(firsts) else chunk)
+        if problem := offer_past_limit(sum(part.size for part in waiting), layout.features):
+            with located(start, waiting[0].lines):
+                raise RoundError(0, problem)
+    if not waiting:
+        return
+    last = joined(waiting)
+    unmarked = not last.filled("chosen", False).any()
+    if table.whole_rounds and (unmarked or (table.open_line and not names.cut_line_began_a_round())):
+        notes["cut round"] = f"Round {start + 1} may not be whole, and was left out."
+        return
+    try:
+        yield _rounds(last, start, layout)
+    except InputError as error:
+        if unmarked and start and last.lines is not None:
+            raise InputError(f"{error} Is the file cut off in this last round? {CUT_OFF_REMEDY}") from None
+        raise
+
+
+def _rounds(rows: Chunk, start: int, layout: Layout) -> Chunk:
+    firsts = np.flatnonzero(rows.columns["begins"].values)
+    counts = np.diff(firsts, append=rows.size)
+    lines = None if rows.lines is None else rows.lines[firsts]
+    with located(start, lines):
+        order = _arm_order(rows, firsts, counts) if "arm" in rows.columns else slice(None)
+        marks = rows.filled("chosen", False)
+        marked = np.add.reduceat(marks, firsts, dtype=np.intp)
+        if (wrong := marked != 1).any():
+            index = int(wrong.argmax())
+            raise RoundError(index, f"{marked[index]} of its {counts[index]} rows are marked as chosen. Mark one.")
+        played, one = np.flatnonzero(marks), np.ones(len(firsts), np.intp)
+        columns = {
+            "actions": Column(counts, rows.columns["context"].values[order]),
+            "chosen": Column(one, np.flatnonzero(marks[order]) - firsts),
+        }
+        if "scores" in rows.columns:
+            scored = np.add.reduceat(rows.lengths("scores"), firsts)
+            columns["scores"] = Column(scored, rows.filled("scores", 0)[order][rows.has("scores")[order]])
+        for name in rows.columns.keys() - {"begins", "arm", "context", "chosen", "scores"}:
+            column = rows.columns[name]
+            source = played if name == "reward" else _row_with(column.present, played, firsts)
+            present = column.present[source]
+            columns[name] = Column(present.astype(np.intp), column.values[column.starts[source[present]]])
+        if not (rewarded := rows.has("reward")[played]).all():
+            raise RoundError(int(rewarded.argmin()), "reward is empty on the chosen row. Fill it in.")
+    return Chunk(start, len(firsts), columns, lines)
+
+
+def _row_with(present: Flags, played: Indices, firsts: Indices) -> Indices:
+    """A value of the whole round stands on the chosen row, or else on any."""
+    other = np.maximum.reduceat(np.where(present, np.arange(len(present)), -1), firsts)
+    return np.where(present[played] | (other < 0), played, other)
+
+
+def _arm_order(rows: Chunk, firsts: Indices, counts: Indices) -> Indices:
+    arms, rounds = rows.columns["arm"].values, np.repeat(np.arange(len(firsts)), counts)
+    order = np.lexsort((arms, rounds))
+    if (wrong := arms[order] != np.arange(rows.size) - firsts[rounds]).any():
+        raise RoundError(int(rounds[wrong.argmax()]), "the disjoint model needs one row for each arm in every round.")
+    return order

@@ -1,0 +1,244 @@
+"""How a table will be read under given settings: its layout, its fields' columns, its arms and its categories."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+from linucb_check.errors import InputError
+from linucb_check.trace import limits
+from linucb_check.trace.chunk import FLAG_FIELDS, RoundError
+from linucb_check.trace.layout import leading_shape
+from linucb_check.trace.source import NO_ROUNDS
+from linucb_check.trace.tables.arms import Arms, caseless, counted_arms, declared_arms, found_arms, in_order
+from linucb_check.trace.tables.cells import Label, as_list, distinct, holds_lists, numbers, read_label, read_nest
+from linucb_check.trace.tables.long import RoundNames
+from linucb_check.trace.tables.roles import Roles, listed
+from linucb_check.trace.tables.table import Block, Cells, Table
+from linucb_check.trace.text import CUT_OFF_REMEDY
+
+_SCALARS = (*FLAG_FIELDS, "radius", "beta", "det", "logdet")
+_STATE = {"V": 2, "b": 1, "W": 2, "theta": 1}
+
+
+@contextmanager
+def at_rows(table: Table, block: Block, start: int) -> Iterator[None]:
+    """Put the line, or the row, in front of a `RoundError` that counts the rows of a block."""
+    try:
+        yield
+    except RoundError as error:
+        if block.lines is None:
+            raise InputError(f"row {start + error.index + 1}: {error}") from None
+        line = block.lines[error.index]
+        cut = f" This last line may be cut off. {CUT_OFF_REMEDY}" * bool(line == table.open_line)
+        raise InputError(f"line {line}: {error}{cut}") from None
+
+
+def numbered_blocks(table: Table, columns: Any, numeric: Any = ()) -> Iterator[tuple[int, Block]]:
+    """Each block, after the number of rows before it."""
+    start = 0
+    for block in table.blocks(sorted(set(columns)), set(numeric)):
+        yield start, block
+        start += block.size
+
+
+class Plan:
+    def __init__(self, table: Table, options: Mapping[str, Any], settings: Mapping[str, Any], is_ours: bool) -> None:
+        self.table, self.settings, self.is_ours = table, settings, is_ours
+        self.roles = roles = Roles(table.names, options)
+        self.disjoint = settings.get("model") == "disjoint"
+        assert roles.reward is not None
+        # Fields with a column for each number, and those with all of a row's numbers in one cell.
+        self.flat = {"reward": [roles.reward]}
+        self.flat |= {name: [column] for name in _SCALARS if (column := roles.named(name)) is not None}
+        self.nested: dict[str, int] = {}
+        self.first_round: dict[str, tuple[int, ...]] = {}
+        self.rows_a_round = 1.0
+
+        table.settle_mark([roles.reward, *(column for column in roles.features if column not in roles.one_hot)])
+        whole = {name: roles.peek(name) for name in ("actions", "context", "action", "action_set", "scores", *_STATE)}
+        self.first = self._first_block([*roles.taken, *(column for column in whole.values() if column is not None)])
+        self.long = self._is_long()
+        self._take_nested(whole)
+        self.categories = self._categories()
+        self.vector = self._take_features("features" in options)
+        self.arm = roles.named("arm") if self.long and self.disjoint else None
+        self.arms = self._arms()
+        self._take_logged()
+
+    def numeric_columns(self) -> list[int]:
+        """Those that a text reader may take as floats at once, to judge by the first rows."""
+        roles = self.roles
+        columns = [column for field, columns in self.flat.items() if field not in FLAG_FIELDS for column in columns]
+        columns += [column for column in roles.features if self.vector and column not in self.categories]
+        for column in (roles.round, roles.chosen if self.long else None):
+            if column is not None and isinstance(read_label(as_list(self.first.columns[column][:1])[0]), int):
+                columns.append(column)
+        return columns
+
+    def name(self, column: int) -> str:
+        return listed([self.roles.names[column]])
+
+    def _first_block(self, columns: list[int]) -> Block:
+        for _, block in numbered_blocks(self.table, columns):
+            return block
+        raise InputError(NO_ROUNDS)
+
+    def _is_long(self) -> bool:
+        roles = self.roles
+        if roles.round is None:
+            return False
+        names = RoundNames(self.table, roles.round)
+        later = numbered_blocks(self.table, [roles.round, roles.round if roles.chosen is None else roles.chosen])
+        for start, block in chain([(0, self.first)], ((s, b) for s, b in later if s)):
+            with at_rows(self.table, block, start):
+                begins = names.beginnings(block.columns[roles.round])
+                if not begins.all():
+                    if roles.chosen is None or not roles.features:
+                        raise RoundError(
+                            int(begins.argmin()),
+                            f"{names.name} repeats, so each row is an offered action and needs features and a chosen "
+                            "mark. Name them with --features and --chosen, or ignore the column with --round ''.",
+                        )
+                    self.first_round["actions"] = (int([*begins.nonzero()[0], block.size][1]),)
+                    self.rows_a_round = block.size / max(1, begins.sum())
+                    return True
+            # Rounds of one action each look wide until one has more.
+            if (
+                roles.chosen is None
+                or not roles.features
+                or self.disjoint
+                or not self._all_marked(block.columns[roles.chosen])
+            ):
+                return False
+        self.first_round["actions"] = (1,)
+        return self.is_ours
+
+    def _all_marked(self, cells: Cells) -> bool:
+        try:
+            return bool((numbers(cells, "", self.table.mark)[0] == 1).all())
+        except RoundError:
+            return False
+
+    def _take_nested(self, candidates: Mapping[str, int | None]) -> None:
+        for field, column in candidates.items():
+            if column is None or (self.roles.features and field in ("actions", "context")):
+                continue
+            if self.long and field not in _STATE:
+                continue
+            cells = self.first.columns[column]
+            with at_rows(self.table, self.first, 0):
+                is_empty = not holds_lists(cells) and not any(distinct(cells, field, read_label)[0])
+                if field == "action_set" or holds_lists(cells) or (is_empty and self.is_ours):
+                    self.nested[field] = column
+                    self.roles.taken[column] = field
+                    if (value := self._first_cell(column)) is not None:
+                        self.first_round[field] = leading_shape(value)
+
+    def _first_cell(self, column: int) -> Any:
+        return distinct(self.first.columns[column][:1], self.name(column), read_nest)[0][0]
+
+    def _take_features(self, asked: bool) -> str | None:
+        """The field that the feature columns make up. A long table's rows are read as contexts, then gathered."""
+        roles = self.roles
+        if self.disjoint and roles.chosen is None:
+            raise InputError(
+                f"there is no column chosen, for the arm played. Name it with --chosen. {roles.inventory()}"
+            )
+        if not roles.features:
+            if not self.nested.keys() & {"actions", "context", "action"} and "actions" not in self.settings:
+                raise InputError(f"there are no columns x0, x1, ... Name them with --features. {roles.inventory()}")
+            return None
+        if not self.long and not self.disjoint:
+            arm = roles.chosen
+            if arm is None and not asked:
+                arm = next(
+                    (column for name in ("arm", "action", "choice") if (column := roles.peek(name)) is not None), None
+                )
+            if arm is not None:
+                raise InputError(
+                    f"the table has a row for each round and the arm in {self.name(arm)}, as the disjoint model does. "
+                    f"Pass --model disjoint{f' --chosen {self.name(arm)}' * (roles.chosen is None)}. If instead each "
+                    "row is an offered action, name the round's column with --round; if it is the vector played, "
+                    "pass --chosen '' and --features."
+                )
+        field = "context" if self.long or self.disjoint else "action"
+        width = sum(len(self.categories.get(column, [0])) for column in roles.features)
+        if len(roles.features) == 1 and not roles.one_hot and holds_lists(self.first.columns[roles.features[0]]):
+            self.nested[field] = roles.features[0]
+            with at_rows(self.table, self.first, 0):
+                width = max(leading_shape(self._first_cell(roles.features[0])), default=0)
+        if self.long:
+            self.first_round["actions"] += (width,)
+        else:
+            self.first_round.pop("actions", None)
+            self.first_round[field] = (width,)
+        return None if field in self.nested else field
+
+    def _labels(self, columns: list[int], most: int, enough: int | None = None) -> dict[int, set[Label]]:
+        """The labels in each column, by a pass that ends once there are `enough`."""
+        seen: dict[int, set[Label]] = {column: set() for column in columns}
+        for start, block in numbered_blocks(self.table, columns):
+            for column, labels in seen.items():
+                with at_rows(self.table, block, start):
+                    labels.update(distinct(block.columns[column], self.name(column), read_label)[0])
+                labels.discard(None)  # reported when the rows are read
+                if len(labels) > most:
+                    raise InputError(f"column {self.name(column)} is past the limit of {most:,} different values.")
+            if enough and len(set(map(caseless, seen[columns[0]]))) >= enough:
+                break
+        return seen
+
+    def _categories(self) -> dict[int, list[Label]]:
+        if not self.roles.one_hot:
+            return {}
+        seen = self._labels(self.roles.one_hot, limits.FEATURES)
+        return {column: in_order(labels or {""}) for column, labels in seen.items()}
+
+    def _arms(self) -> Arms | None:
+        """None where `chosen` is a mark, or a plain index into each round's own actions."""
+        settings, column = self.settings, self.arm if self.long else self.roles.chosen
+        standing = "actions" in settings and "actions" not in self.nested and not self.roles.features
+        if column is None or not (self.disjoint or standing):
+            return None
+        if "arm_labels" in settings:
+            return declared_arms(settings["arm_labels"], escaped=self.is_ours and self.first.lines is not None)
+        count = settings.get("arms") if self.disjoint else None
+        for shape in (getattr(settings.get("actions"), "shape", ()), self.first_round.get("actions", ())):
+            count = count or (shape[0] if shape else None)
+        if not count and getattr(settings.get("theta_star"), "ndim", 0) > 1:
+            count = len(settings["theta_star"])
+        if self.is_ours and count:
+            return counted_arms(count) if self.disjoint else None
+        seen = self._labels([column], limits.ACTIONS, count)[column]
+        if not seen:
+            raise InputError(f"column {self.name(column)} is empty. It needs the arm played in each round.")
+        return found_arms(seen, count, self.name(column))
+
+    def _take_logged(self) -> None:
+        roles = self.roles
+        if self.long:
+            scores = [column for name in ("score", "scores") if (column := roles.named(name)) is not None][:1]
+        else:
+            count = len(self.arms.labels) if self.arms else len(self.settings.get("actions", ()))
+            scores = (count and "scores" not in self.nested and roles.numbered(["score", "scores"], (count,))) or []
+            if not scores and count and roles.peek("score0") and roles.peek("score1"):
+                raise InputError(
+                    f"the score columns are not one for each of {count} arms. Pass their number as --arms."
+                )
+        if scores:
+            self.flat["scores"] = scores
+        shapes = [shape for name, shape in self.first_round.items() if name in ("actions", "context", "action")]
+        shapes += [self.settings["actions"].shape] if "actions" in self.settings else []
+        if shapes and shapes[0] and (features := shapes[0][-1]):
+            width = features + (self.settings.get("intercept", "none") != "none")
+            for field, axes in _STATE.items():
+                if field not in self.nested and (columns := roles.numbered([field], (width,) * axes)):
+                    self.flat[field] = columns
+        ordered = [name for name in ("theta_star", "actions") if name in self.settings]
+        ordered += [name for name in ("scores", "actions") if name in self.flat | self.nested and not self.long]
+        if self.arms and not self.arms.certain and ordered:
+            raise InputError(
+                f"the order of the arms ({listed(self.arms.labels)}?) is unclear, and {ordered[0]} depends on it. "
+                "List the table's labels in that order with --arm-labels."
+            )

@@ -1,0 +1,186 @@
+"""Which column of a table is what: by the usual names, or as the options say."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from linucb_check.errors import InputError
+from linucb_check.trace.chunk import ROUND_FIELDS
+from linucb_check.trace.numbers import shown
+from linucb_check.trace.settings import flag
+
+HEADER_COLUMN = "linucb_check"  # in the tables that we write, its first cell holds the settings and the format version
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})")
+_FEATURE = re.compile(r"x[_ .]?(\d{1,9})")
+_OPTIONS = ("features", "one_hot", "chosen", "reward", "round")
+_USUAL = {name.casefold() for name in (*ROUND_FIELDS, "round", "score", "arm", HEADER_COLUMN)}
+
+
+def folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    texts = [text if (text := str(name)).isprintable() and 0 < len(text) < 40 else shown(text) for name in names[:most]]
+    return ", ".join(texts) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _terms(option: Any) -> list[str]:
+    terms = option.split(",") if isinstance(option, str) else option if hasattr(option, "__iter__") else [option]
+    return [text for term in terms if (text := str(term).strip())]
+
+
+def name_recogniser(options: Mapping[str, Any]) -> Callable[[str], bool]:
+    """A test for the names that mark a line as the header."""
+    terms = {folded(end) for name in _OPTIONS for term in _terms(options.get(name, ())) for end in term.split(":")}
+    terms = {term for term in terms if not term.isdigit()}
+    patterns = [term for term in terms if "*" in term and term.strip("*")]
+
+    def knows(name: str) -> bool:
+        name = folded(name[:200])
+        is_usual = name in _USUAL and len(name) > 1
+        return (
+            is_usual or name in terms or bool(_FEATURE.fullmatch(name)) or any(fnmatchcase(name, p) for p in patterns)
+        )
+
+    return knows
+
+
+class Roles:
+    """Positions of columns. Each is given to one role at most."""
+
+    def __init__(self, names: Sequence[str], options: Mapping[str, Any]) -> None:
+        self.names = [name.strip() for name in names]
+        self._positions: dict[str, list[int]] = {}
+        for column, name in enumerate(names):
+            self._positions.setdefault(folded(name), []).append(column)
+        self.taken: dict[int, str] = {}
+        ends = {end.strip() for name in _OPTIONS for term in _terms(options.get(name, ())) for end in term.split(":")}
+        # The position one past the last can only be meant from 1.
+        self.first_position = int(str(len(names)) in ends - set(self.names) and "0" not in ends)
+        self.by_position = False
+
+        asked = {role: self._one(role, options[role]) for role in ("chosen", "reward", "round") if role in options}
+        self.header = self.named(HEADER_COLUMN)
+        self.one_hot = self._many("one_hot", options.get("one_hot", ()), self.taken)
+        self.chosen, self.reward, self.round = (
+            asked[role] if role in asked else self.named(role) for role in ("chosen", "reward", "round")
+        )
+        if "features" in options:
+            features = self._many("features", options["features"], self.taken.keys() - self.one_hot)
+        else:
+            features = self._usual_features()
+        self.features = features + [column for column in self.one_hot if column not in features]
+        if self.reward is None:
+            raise InputError(f"there is no column reward. Name it with --reward. {self.inventory()}")
+
+    def inventory(self) -> str:
+        if self.names == [str(column) for column in range(len(self.names))]:
+            return f"There is no header, so give columns by position, from 0 to {len(self.names) - 1}."
+        return f"The columns are {listed(self.names, 12)}."
+
+    def unused(self) -> list[str]:
+        return [name for column, name in enumerate(self.names) if column not in self.taken and name]
+
+    def peek(self, name: str) -> int | None:
+        """The free column of this name, in any letter case."""
+        found = [column for column in self._positions.get(folded(name), ()) if column not in self.taken]
+        return self._unique(found, name) if found else None
+
+    def named(self, name: str) -> int | None:
+        if (column := self.peek(name)) is not None:
+            self.taken[column] = name
+        return column
+
+    def numbered(self, stems: Sequence[str], shape: tuple[int, ...]) -> list[int] | None:
+        """The free columns of a vector (b0, b1, ...) or a matrix (V0_0, V0_1, ...), if all are there, from 0 or 1."""
+        pattern = re.compile(f"(?:{'|'.join(stems).casefold()})_?" + "_".join([r"(\d{1,9})"] * len(shape)))
+        found = sorted(
+            (tuple(map(int, match.groups())), column)
+            for column, name in enumerate(self.names)
+            if column not in self.taken and (match := pattern.fullmatch(folded(name)))
+        )
+        size = shape[0] ** len(shape)
+        if len(found) != size or found[0][0] not in ((0,) * len(shape), (1,) * len(shape)):
+            return None
+        first = found[0][0][0]
+        wanted = [divmod(entry, shape[0])[-len(shape) :] for entry in range(size)]
+        if [tuple(index - first for index in indices) for indices, _ in found] != wanted:
+            return None
+        self.taken |= {column: stems[0] for _, column in found}
+        return [column for _, column in found]
+
+    def _unique(self, found: list[int], name: str) -> int:
+        exact = [column for column in found if self.names[column] == name] if len(found) > 1 else found
+        if len(exact) != 1:
+            raise InputError(f"{len(found)} columns are named {listed([name])}. Rename or remove all but one.")
+        return exact[0]
+
+    def _find(self, role: str, term: str) -> int:
+        if term.isascii() and term.isdigit() and len(term) < 10 and (self.first_position or term not in self.names):
+            self.by_position = True
+            if 0 <= (column := int(term) - self.first_position) < len(self.names):
+                return column
+        if folded(term) not in self._positions:
+            raise InputError(f"{flag(role)}: there is no column {listed([term])}. {self.inventory()}")
+        return self._unique(self._positions[folded(term)], term)
+
+    def _take(self, role: str, column: int) -> int:
+        if self.taken.setdefault(column, role) != role:
+            name = listed([self.names[column]])
+            raise InputError(f"column {name} is given as both {self.taken[column]} and {role}. Give it one role.")
+        return column
+
+    def _one(self, role: str, option: Any) -> int | None:
+        """An empty name says that there is no such column."""
+        return self._take(role, self._find(role, term)) if (term := str(option).strip()) else None
+
+    def _many(self, role: str, option: Any, spoken_for: Any) -> list[int]:
+        spoken_for = set(spoken_for)
+        columns = []
+        for term in [option] if isinstance(option, str) and option in self.names else _terms(option):
+            if folded(term) in self._positions or not set(term) & set(":*?["):
+                columns.append(self._find(role, term))
+            elif ":" in term:
+                columns += self._range(role, *map(str.strip, term.split(":", 1)))
+            else:
+                matches = [c for c, name in enumerate(self.names) if name and fnmatchcase(folded(name), folded(term))]
+                if not (matches := [column for column in matches if column not in spoken_for]):
+                    raise InputError(f"{flag(role)}: no column matches {listed([term])}. {self.inventory()}")
+                columns += self._in_number_order(matches)
+        if len(set(columns)) < len(columns):
+            raise InputError(f"{flag(role)} names a column twice. Name each once.")
+        return [c if role == "features" and c in self.one_hot else self._take(role, c) for c in columns]
+
+    def _stem(self, column: int) -> tuple[str, int] | None:
+        match = _NUMBERED.fullmatch(folded(self.names[column])[-200:])
+        return (match[1], int(match[2])) if match else None
+
+    def _in_number_order(self, columns: list[int]) -> list[int]:
+        """f2 comes before f10, wherever they stand. Other names keep the table's order."""
+        stems = [stem for column in columns if (stem := self._stem(column))]
+        if len(stems) < len(columns) or len({stem for stem, _ in stems}) > 1:
+            return columns
+        return [column for _, column in sorted(zip(stems, columns, strict=True))]
+
+    def _range(self, role: str, start: str, end: str) -> list[int]:
+        low, high = self._find(role, start), self._find(role, end)
+        first, last = self._stem(low), self._stem(high)
+        if first and last and first[0] == last[0] and not start.isdigit():
+            columns = [c for c in range(len(self.names)) if (stem := self._stem(c)) and first <= stem <= last]
+        else:
+            columns = list(range(low, high + 1))
+        if not columns:
+            raise InputError(f"{flag(role)}: the range {start}:{end} runs backwards. Swap its ends.")
+        return self._in_number_order(columns)
+
+    def _usual_features(self) -> list[int]:
+        matches = [(_FEATURE.fullmatch(folded(name)), column) for column, name in enumerate(self.names)]
+        found = sorted((int(match[1]), column) for match, column in matches if match)
+        first = min(found[0][0], 1) if found else 0
+        for expected, (number, column) in enumerate(found, first):
+            if number != expected:
+                fault = f"x{expected} is missing" if number > expected else f"{self.names[column]} occurs twice"
+                raise InputError(f"the feature column {fault}. Mend the header, or list the columns with --features.")
+        return [column for _, column in found if self.taken.setdefault(column, "features") in ("features", "one_hot")]

@@ -1,0 +1,148 @@
+"""Named columns in blocks of rows: the base of every kind of table, with Parquet files and data frames."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from linucb_check.errors import InputError
+from linucb_check.trace import limits
+from linucb_check.trace.batch import Indices
+from linucb_check.trace.source import File
+
+Cells = Any  # an Arrow array, or a list of Python objects that Arrow has no type for
+_BLOCK_CELLS = 2**19
+
+
+@dataclass(frozen=True)
+class Block:
+    size: int
+    columns: Mapping[int, Cells]  # by position in the table
+    lines: Indices | None = None  # of a text file
+
+    def part(self, low: int, high: int) -> "Block":
+        columns = {column: cells[low:high] for column, cells in self.columns.items()}
+        return Block(min(high, self.size) - low, columns, None if self.lines is None else self.lines[low:high])
+
+
+@dataclass(frozen=True)
+class DecimalMark:
+    """What decides a number such as 1,234. If the mark is `sure`, the other sign groups thousands."""
+
+    sign: str = "."
+    sure: bool = False
+
+
+class Table(ABC):
+    names: list[str]
+    description: str
+    rows_hint: int | None = None
+    file: File | None = None
+    mark = DecimalMark()
+    nan_marks_gaps = False
+    whole_rounds = False
+    # Set once the end of a text file is read, if its last line has no line end.
+    open_line: int | None = None
+    open_cells: Sequence[str] = ()  # those of that line that are surely whole
+
+    @abstractmethod
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
+        """The given columns, in blocks that are not empty. `numeric` names those expected to hold plain numbers."""
+
+    def settle_mark(self, numeric: Collection[int]) -> None:  # noqa: B027 (only text has a decimal mark)
+        """Learn the decimal mark from these columns."""
+
+
+def _block_rows(cells_in_a_row: int) -> int:
+    """A power of two, as batches are, so that few rows need copying."""
+    return 1 << min(16, max(1, _BLOCK_CELLS // max(1, cells_in_a_row)).bit_length() - 1)
+
+
+class Parquet(Table):
+    file: File
+    description = "Parquet"
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with self._opened() as parquet:
+            self.names, self.rows_hint = parquet.schema_arrow.names, parquet.metadata.num_rows
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        import pyarrow.parquet
+
+        try:
+            with pyarrow.parquet.ParquetFile(self.file.path, buffer_size=2**16, pre_buffer=False) as parquet:
+                yield parquet
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            cause = " ".join(str(error).split())[:200].rstrip(".")
+            raise InputError(f"not a whole Parquet file ({cause}). Export it again.") from None
+
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
+        names = [self.names[column] for column in columns]
+        with self._opened() as parquet:
+            rows = _block_rows(self._widest_row(parquet.metadata, set(names)))
+            for batch in parquet.iter_batches(rows, columns=names, use_threads=False):
+                batch.validate(full=True)
+                if batch.num_rows:
+                    yield Block(batch.num_rows, {column: batch.column(self.names[column]) for column in columns})
+
+    @staticmethod
+    def _widest_row(metadata: Any, names: set[str]) -> int:
+        widest = 1
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            leaves = [group.column(index) for index in range(group.num_columns)]
+            used = [leaf for leaf in leaves if {leaf.path_in_schema, leaf.path_in_schema.split(".")[0]} & names]
+            sizes = [leaf.num_values // max(1, group.num_rows) for leaf in used]
+            if max(sizes, default=0) > limits.ROUND_CELLS:
+                raise InputError(f"a row is past the limit of {limits.ROUND_CELLS:,} numbers.")
+            widest = max(widest, sum(sizes))
+        return widest
+
+
+class Frame(Table):
+    description = "a data frame"
+
+    def __init__(self, frame: Any) -> None:
+        self.is_pandas = self.nan_marks_gaps = hasattr(frame, "iloc") and hasattr(frame, "columns")
+        if self.is_pandas:
+            levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+            self.frame = frame.reset_index(levels) if levels else frame
+            self.names = [str(name) for name in self.frame.columns]
+        elif hasattr(frame, "__arrow_c_stream__"):
+            self.frame = pa.table(frame)
+            self.names = self.frame.column_names
+        else:
+            raise InputError(
+                f"a {type(frame).__name__} is not a trace. Give a path, a pandas, polars or Arrow table, "
+                "or linucb_check.Trace(...) built from arrays."
+            )
+        self.rows_hint = len(self.frame)
+
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
+        rows, total = _block_rows(len(columns)), len(self.frame)
+        for start in range(0, total, rows):
+            yield Block(min(rows, total - start), {column: self._cells(column, start, rows) for column in columns})
+
+    def _cells(self, column: int, start: int, rows: int) -> Cells:
+        if not self.is_pandas:
+            return whole(self.frame.column(column).slice(start, rows))
+        series = self.frame.iloc[start : start + rows, column]
+        if series.dtype == object:
+            return [None if absent else cell for cell, absent in zip(series.tolist(), series.isna(), strict=True)]
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind == "f" and series.dtype.itemsize <= 8:
+            return pa.array(series.to_numpy())  # NaN stays NaN
+        try:
+            return whole(pa.array(series))
+        except (pa.ArrowException, TypeError):
+            return series.tolist()
+
+
+def whole(cells: Cells) -> Cells:
+    if not isinstance(cells, pa.ChunkedArray):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
