@@ -7,7 +7,7 @@ import numpy as np
 from linucb_check.trace.batch import ActionSet, Batch, Flags, Indices, Logged, Numbers
 from linucb_check.trace.chunk import LOGGED_FIELDS, Chunk, Column, RoundError, located
 from linucb_check.trace.layout import Layout, offer_past_limit
-from linucb_check.trace.numbers import finite, narrowed, shown
+from linucb_check.trace.numbers import first_not_finite, narrowed, shown
 
 
 def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
@@ -50,12 +50,7 @@ def _refuse(wrong: Flags, message: str | Callable[[int], str]) -> None:
 
 def _refuse_not_finite(name: str, column: Column) -> None:
     values = column.values
-    if values.dtype != object:
-        with np.errstate(all="ignore"):
-            if np.isfinite(np.vdot(values, values)):  # the quickest reduction; if it overflows we look closer
-                return
-    if not (good := finite(values).ravel()).all():
-        cell = good.argmin()
+    if (cell := first_not_finite(values)) is not None:
         index = column.round_of(cell // (values.size // len(values)))
         raise RoundError(index, f"{name} holds {values.flat[cell]}, but must be finite. Correct or remove the round.")
 

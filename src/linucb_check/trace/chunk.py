@@ -14,6 +14,7 @@ LOGGED_FIELDS = ("scores", "radius", "beta", "V", "b", "W", "det", "logdet", "th
 ROUND_FIELDS = ("actions", "context", "action_set", "action", "chosen", "reward", "forced", "update", *LOGGED_FIELDS)
 PER_ACTION_FIELDS = ("actions", "scores")
 FLAG_FIELDS = ("forced", "update")
+_ORDER = {name: position for position, name in enumerate(ROUND_FIELDS)}
 
 
 class RoundError(InputError):
@@ -62,7 +63,8 @@ class Column:
 
     def part(self, low: int, high: int) -> "Column":
         first = self.lengths[:low].sum()
-        return Column(self.lengths[low:high], self.values[first : first + self.lengths[low:high].sum()])
+        last = len(self.values) if high == len(self.lengths) else first + self.lengths[low:high].sum()
+        return Column(self.lengths[low:high], self.values[first:last])
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Chunk:
     lines: Indices | None = None  # of a text file
 
     def __post_init__(self) -> None:
-        names = [name for name in dict.fromkeys([*ROUND_FIELDS, *self.columns]) if name in self.columns]
+        names = sorted(self.columns, key=lambda name: _ORDER.get(name, len(_ORDER)))
         used = {name: self.columns[name] for name in names if len(self.columns[name].values)}
         object.__setattr__(self, "columns", used)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import iadd
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,11 @@ def make_column(name: str, values: Any, layout: Layout, from_json: bool = False)
     shape = layout.item_shape(name)
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiub":
         return checked_column(name, _from_array(name, values, shape))
-    given = [value for value in values if value is not None]
-    present = np.ones(len(values), np.intp)
-    if len(given) < len(values):
+    given, present, types = values, np.ones(len(values), np.intp), set(map(type, values))
+    if NoneType in types:
+        given = [value for value in values if value is not None]
         present[:] = [value is not None for value in values]
-    if name == "chosen" and bool in set(map(type, given)):
+    if name == "chosen" and bool in types:
         index = next(index for index, value in enumerate(values) if isinstance(value, bool))
         raise RoundError(index, f"chosen is {values[index]}, but must be the index of the action played.")
     try:
@@ -86,7 +87,7 @@ def _item_count(name: str, found: tuple[int, ...], shape: tuple[int, ...], index
     return count
 
 
-def _from_lists(name: str, given: list[Any], shape: tuple[int, ...], from_json: bool) -> tuple[Any, Numbers]:
+def _from_lists(name: str, given: Sequence[Any], shape: tuple[int, ...], from_json: bool) -> tuple[Any, Numbers]:
     """All rounds at once. Raises ValueError on anything unusual, for `_one_by_one` to read or to explain."""
     counts: Any = 1
     for size in (None,) * (name in PER_ACTION_FIELDS) + shape:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, repeat
 from typing import IO, Any
 
 import msgspec
@@ -10,7 +10,7 @@ import numpy as np
 
 from linucb_check.errors import InputError
 from linucb_check.trace.action_sets import action_set_to_json
-from linucb_check.trace.batch import ActionSet
+from linucb_check.trace.batch import ActionSet, Indices
 from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk, Column
 from linucb_check.trace.columns import make_chunk
 from linucb_check.trace.layout import Layout, leading_shape
@@ -18,7 +18,7 @@ from linucb_check.trace.model import Trace
 from linucb_check.trace.numbers import as_numbers, finite, shown, to_json
 from linucb_check.trace.settings import parse_settings, settings_to_json
 from linucb_check.trace.source import FORMAT_VERSION, NO_ROUNDS, File, Source
-from linucb_check.trace.text import CutOffError, LongLineError, parse_json, text_blocks
+from linucb_check.trace.text import CutOffError, LongLineError, count_lines, parse_json, text_blocks
 
 _BLOCK = 2**18  # characters: what they decode to stays in the cache
 _LISTED_KEYS = 20
@@ -53,7 +53,7 @@ class JsonLines(Source):
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         start = 0
         for lines, records in self._records(_BLOCK):
-            if lines and lines[0] == self.header_line:
+            if records and lines[0] == self.header_line:
                 lines, records = lines[1:], records[1:]
             if not records:
                 continue
@@ -65,30 +65,30 @@ class JsonLines(Source):
                 self.unknown.update(sorted(new)[:_LISTED_KEYS])
                 self.notes["keys"] = f"Unknown keys were ignored: {', '.join(map(shown, sorted(self.unknown)))}."
             names = [name for name in ROUND_FIELDS if name in keys or name == "reward"]
-            fields = {name: [record.get(name) for record in records] for name in names}
-            yield make_chunk(fields, layout, start, np.array(lines), from_json=True)
+            fields = {name: list(map(dict.get, records, repeat(name))) for name in names}
+            yield make_chunk(fields, layout, start, lines, from_json=True)
             start += len(records)
 
-    def _records(self, size: int) -> Iterator[tuple[list[int], list[dict[str, Any]]]]:
+    def _records(self, size: int) -> Iterator[tuple[Indices, list[dict[str, Any]]]]:
         """The objects of each block, and their line numbers."""
-        line, decode = 1, msgspec.json.Decoder(dict[str, Any]).decode
+        line, decoder = 1, msgspec.json.Decoder(dict[str, Any])
         try:
             for block in text_blocks(self.path, size):
-                texts = block.split("\n")
-                if block.endswith("\n"):
-                    texts.pop()
+                data = block.encode()
+                count = count_lines(data)
                 try:
-                    found = list(range(line, line + len(texts))), list(map(decode, texts))
-                except (msgspec.DecodeError, RecursionError):  # msgspec is strict: no NaN, no blank line
-                    found = self._one_by_one(block, texts, line)
-                yield found
-                line += len(texts)
+                    records = decoder.decode_lines(data)
+                except (msgspec.DecodeError, RecursionError):  # msgspec refuses NaN
+                    records = []
+                regular = 0 < count == len(records)
+                yield (np.arange(line, line + count), records) if regular else self._one_by_one(block, line)
+                line += count
         except LongLineError as error:
             raise InputError(f"line {line}: {error}") from None
 
-    def _one_by_one(self, block: str, texts: list[str], first: int) -> tuple[list[int], list[dict[str, Any]]]:
+    def _one_by_one(self, block: str, first: int) -> tuple[Indices, list[dict[str, Any]]]:
         lines, records = [], []
-        for line, text in enumerate(texts, first):
+        for line, text in enumerate(block.split("\n"), first):
             if block and not text.strip(" \t\x1a\ufeff"):
                 continue
             try:
@@ -104,7 +104,7 @@ class JsonLines(Source):
                 raise InputError(f"line {line}: {shown(record)} is not a JSON object. Write one object a line.")
             lines.append(line)
             records.append(record)
-        return lines, records
+        return np.array(lines, np.intp), records
 
 
 def header(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -52,30 +52,35 @@ class Layout:
         count = np.maximum(own_actions, self.standing_count)
         copied = (own_actions > 0) | (played & (self.actions is not None))  # else the offer is a broadcast view
         cells = np.maximum(np.where(copied, count, 1) * self.features, matrices * self.width**2)
-        return np.clip(np.minimum(BATCH_ACTIONS // count, BATCH_CELLS // cells), 1, BATCH_ROUNDS)
+        return np.maximum(1, np.minimum(np.minimum(BATCH_ACTIONS // count, BATCH_CELLS // cells), BATCH_ROUNDS))
 
     def recut(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """The same rounds in the longest chunks that fit a batch, wherever the reader happened to cut them."""
         waiting: list[Chunk] = []
-        size, room = 0, BATCH_ROUNDS
+        size, room = 0, BATCH_ROUNDS  # of the waiting rounds
         for chunk in chunks:
-            waiting.append(chunk)
-            size, room = size + chunk.size, min(room, int(self._capacities(chunk).min()))
-            while size >= room:
-                whole = joined(waiting)
-                capacities = self._capacities(whole)
-                low = 0
-                while size - low >= (room := int(capacities[low:].min(initial=BATCH_ROUNDS))):
-                    allowed = np.minimum.accumulate(capacities[low : low + BATCH_ROUNDS])
-                    high = low + int(np.count_nonzero(np.arange(len(allowed)) < allowed))
-                    yield whole.part(low, high)
-                    low = high
-                waiting, size = [whole.part(low, size)] * (low < size), size - low
+            while True:
+                taken, room = self._fitting(chunk.part(0, min(chunk.size, room - size)), size, room)
+                if taken:
+                    waiting.append(chunk.part(0, taken))
+                size += taken
+                if size == room or taken < chunk.size:
+                    yield joined(waiting)
+                    waiting, size, room = [], 0, BATCH_ROUNDS
+                if taken == chunk.size:
+                    break
+                chunk = chunk.part(taken, chunk.size)
         if waiting:
             yield joined(waiting)
 
-    def _capacities(self, chunk: Chunk) -> Indices:
-        return self.capacity(chunk.lengths("actions"), chunk.has("action"), chunk.has("V") | chunk.has("W"))
+    def _fitting(self, chunk: Chunk, size: int, room: int) -> tuple[int, int]:
+        """How many of the rounds can join a batch that has `size` of `room`, and its room then."""
+        own, played, matrices = chunk.lengths("actions"), chunk.has("action"), chunk.has("V") | chunk.has("W")
+        if self.capacity(own.max(), played.any(), matrices.any()) >= room:
+            return chunk.size, room
+        rooms = np.minimum.accumulate(np.minimum(room, self.capacity(own, played, matrices)))
+        taken = int(np.count_nonzero(size + np.arange(chunk.size) < rooms))
+        return taken, int(rooms[taken - 1]) if taken else room
 
 
 def leading_shape(value: Any) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from linucb_check.trace.numbers import as_text, narrowed
 from linucb_check.trace.settings import SETTING_NAMES, Settings, parse_settings, refuse_unknown, settings_to_json
 from linucb_check.trace.source import NO_ROUNDS, Arrays, Kept, Source, is_single_precision
 
-_CACHED_CELLS = 2**22
+_CACHED_CELLS = 2**20  # a trace of up to this many numbers is read once and kept
 
 
 @contextmanager

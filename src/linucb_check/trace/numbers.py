@@ -180,6 +180,16 @@ def finite(numbers: Numbers) -> Numbers:
     return np.array(flags, dtype=bool).reshape(numbers.shape)
 
 
+def first_not_finite(numbers: Numbers) -> int | None:
+    """The flat index of the first NaN or infinity."""
+    if numbers.dtype != object:
+        with np.errstate(all="ignore"):
+            if math.isfinite(np.vdot(numbers, numbers)):  # the quickest reduction; if it overflows we look closer
+                return None
+    good = finite(numbers)
+    return None if good.all() else int(good.argmin())
+
+
 def as_text(number: Scalar) -> str:
     """Text that `scalar` reads as exactly this number."""
     if isinstance(number, float) and not math.isfinite(number):

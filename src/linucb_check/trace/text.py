@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.numbers import scalar
@@ -72,6 +74,10 @@ def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]
             raise InputError(f"the gzip data is damaged ({error}). Copy or compress the file again.") from None
         if unzipped and unzipped.cut:
             yield ""
+
+
+def count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # several times as fast as bytes.count
 
 
 def starts_like_json(path: Path) -> bool:

@@ -14,8 +14,7 @@ from linucb_check.trace.chunk import PER_ACTION_FIELDS, Column, RoundError
 from linucb_check.trace.columns import TRUTH, make_column
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.numbers import EXACT_INTEGERS, Scalar, flat_numbers, scalar, shown
-from linucb_check.trace.source import is_single_precision
-from linucb_check.trace.tables.table import Cells, DecimalMark
+from linucb_check.trace.tables.table import Cells, DecimalMark, is_list
 from linucb_check.trace.text import parse_json
 
 Label = int | float | str
@@ -79,7 +78,7 @@ def distinct(cells: Cells, name: str, read: Callable[[Any], Any]) -> tuple[list[
         if pa.types.is_dictionary(cells.type):
             cells = _decoded(cells)
         encoded = cells.dictionary_encode(null_encoding="encode")
-        values, codes = as_list(encoded.dictionary), _as_numpy(encoded.indices).astype(np.intp)
+        values, codes = as_list(encoded.dictionary), as_numpy(encoded.indices).astype(np.intp)
     results = []
     for code, value in enumerate(values):
         try:
@@ -100,7 +99,7 @@ def as_list(cells: Cells) -> list[Any]:
     return (cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells).to_pylist()
 
 
-def _as_numpy(cells: Cells) -> Numbers:
+def as_numpy(cells: Cells) -> Numbers:
     """A view of a numeric array, with anything in its gaps. `to_numpy` would import pandas, if it is installed."""
     kind = "f" if pa.types.is_floating(cells.type) else "i" if pa.types.is_signed_integer(cells.type) else "u"
     size = cells.type.byte_width
@@ -119,7 +118,7 @@ def _as_floats(cells: Cells) -> Numbers | None:
     if isinstance(cells, list) or not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
         return None
     with np.errstate(invalid="ignore"):
-        floats = _as_numpy(cells).astype(np.float64, copy=False)
+        floats = as_numpy(cells).astype(np.float64, copy=False)
     if cells.null_count:
         floats = np.where(_present(cells), floats, 0.0)
     return floats if pa.types.is_floating(cells.type) or np.abs(floats).max(initial=0) < EXACT_INTEGERS else None
@@ -132,19 +131,6 @@ def numbers(cells: Cells, name: str, mark: DecimalMark) -> tuple[Numbers, Flags]
     values, codes = distinct(cells, name, lambda cell: read_number(cell, mark))
     present = np.array([value is not None for value in values])
     return flat_numbers([0 if value is None else value for value in values])[codes], present[codes]
-
-
-def _is_list(kind: Any) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def holds_single_precision(cells: Cells) -> bool:
-    if isinstance(cells, list):
-        return is_single_precision(cells)
-    kind = cells.type
-    while _is_list(kind):
-        kind = kind.value_type
-    return pa.types.is_float32(kind) or pa.types.is_float16(kind)
 
 
 def read_nest(cell: Any) -> Any:
@@ -178,15 +164,15 @@ def nested(cells: Cells, name: str, field: str, layout: Layout) -> Column:
 
 def _from_lists(cells: Cells, field: str, shape: tuple[int, ...]) -> Column | None:
     """Arrow lists of the right lengths, without making Python objects."""
-    if isinstance(cells, list) or not _is_list(cells.type):
+    if isinstance(cells, list) or not is_list(cells.type):
         return None
     present = _present(cells)
     lengths = present.astype(np.intp)
     for depth, size in enumerate((None,) * (field in PER_ACTION_FIELDS) + shape):
-        if not _is_list(cells.type) or (depth and cells.null_count):
+        if not is_list(cells.type) or (depth and cells.null_count):
             return None
         fixed = pa.types.is_fixed_size_list(cells.type)
-        sizes = np.full(len(cells), cells.type.list_size) if fixed else np.diff(_as_numpy(cells.offsets))
+        sizes = np.full(len(cells), cells.type.list_size) if fixed else np.diff(as_numpy(cells.offsets))
         sizes = sizes if depth else sizes[present]
         if not (sizes > 0 if size is None else sizes == size).all():
             return None

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +16,15 @@ from linucb_check.trace import limits
 from linucb_check.trace.batch import Indices
 from linucb_check.trace.numbers import EXACT_INTEGERS
 from linucb_check.trace.source import NO_ROUNDS, File
-from linucb_check.trace.tables.cells import GAPS, decimal_sign, numbers
-from linucb_check.trace.tables.table import Block, DecimalMark, Table, whole
-from linucb_check.trace.text import CutOffError, LongLineError, text_blocks
+from linucb_check.trace.tables.cells import GAPS, as_numpy, decimal_sign
+from linucb_check.trace.tables.table import Block, Cells, DecimalMark, Table, whole
+from linucb_check.trace.text import CutOffError, LongLineError, count_lines, text_blocks
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _BLOCK = 2**20  # characters
 _TITLE_LINES = 100
-_SAMPLE_CELLS = 5000
+_SAMPLE = 2**15
+_ENOUGH_SIGNS = 50
 _NUMBER = re.compile(r"\s*[-+−]?[.,]?\d[-+\d.,eE]*\s*")
 
 
@@ -57,7 +58,8 @@ class Delimited(Table):
         """`knows` tells which names mark the header."""
         self.file, self.decimal, self.whole_rounds = file, decimal, whole_rounds
         self.skipped = 0  # lines up to and including the header
-        _, sample = next(self._texts(2**16), (0, ""))
+        _, data = next(self._texts(_SAMPLE), (0, b""))
+        sample = data.decode()
         if "\0" in sample[:100]:
             raise InputError("this is not a text table, JSONL, NPZ or Parquet. Export it as one of those.")
         lines = sample.split("\n", _TITLE_LINES)[:_TITLE_LINES]
@@ -84,6 +86,8 @@ class Delimited(Table):
                     names = _cells(line.removeprefix("#"), separator)
                     if (known := sum(map(knows, set(names)))) > best:
                         best, self.separator, self.names, self.skipped = known, separator, names, number
+            if best > 2:
+                break
         return best > 1
 
     def _find_first_row(self, lines: list[str]) -> bool:
@@ -108,49 +112,50 @@ class Delimited(Table):
         if self.decimal:
             self.mark = DecimalMark("," if self.decimal == "comma" else ".", True)
             return
-        _, text = next(self._texts(_BLOCK // 8), (0, ""))
-        rows = (row for _, row in _rows(text, self.separator))
-        cells = islice((row[column] for row in rows for column in numeric if column < len(row)), _SAMPLE_CELLS)
-        signs = {sign for cell in cells if (sign := decimal_sign(cell))}
+        _, data = next(self._texts(4 * _SAMPLE), (0, b""))
+        rows = (row for _, row in _rows(data.decode(), self.separator))
+        cells = (row[column] for row in rows for column in numeric if column < len(row))
+        signs = set(islice(filter(None, (decimal_sign(cell) for cell in cells if len(cell) > 1)), _ENOUGH_SIGNS))
         usual = "," if self.separator == ";" else "."
         self.mark = DecimalMark(signs.pop(), True) if len(signs) == 1 else DecimalMark(usual, False)
 
-    def _texts(self, size: int) -> Iterator[tuple[int, str]]:
-        """Blocks below the header that do not end within quotes, each after the number of its first line."""
-        line, skip, held = 1, self.skipped, ""
+    def _texts(self, size: int) -> Iterator[tuple[Indices, bytes]]:
+        """Blocks below the header that do not end within quotes, in UTF-8, each after its line numbers."""
+        line, skip, held = 1, self.skipped, b""
         try:
-            for text in text_blocks(self.file.path, size, "backslashreplace"):
-                if skip:
+            for text in chain(text_blocks(self.file.path, size, "backslashreplace"), [None]):
+                if skip and text:
                     *above, text = text.split("\n", skip)
                     line, skip = line + len(above), skip - len(above)
                     if skip or not text:
                         continue
-                if held and not text.endswith("\n") and (held + text).count('"') % 2:
-                    yield line, held
-                    line, held = line + held.count("\n"), ""
-                text, held = held + text, ""
-                if '"' in text and text.count('"') % 2 and text.endswith("\n") and len(text) < 8 * size:
-                    held = text
+                if text is None and not held:
+                    return
+                data, held = held + (text or "").encode(), b""
+                if text and b'"' in data and data.count(b'"') % 2 and len(data) < 8 * size:
+                    held = data
                     continue
-                yield line, text
-                line += _count_lines(text)
+                count = count_lines(data)
+                yield np.arange(line, line + count + (not data.endswith(b"\n"))), data
+                line += count
         except LongLineError as error:
             raise InputError(f"line {line}: {error}") from None
-        if held:
-            yield line, held
 
-    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
-        for line, text in self._texts(_BLOCK):
-            if not text.endswith("\n") and not (text := self._last_line(line, text)):
-                return
-            block = self._regular(line, text, columns, numeric) or self._irregular(line, text, columns)
-            if block.size:
-                yield block
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Block]:
+        for lines, data in self._texts(_SAMPLE if small else _BLOCK):
+            if not data.endswith(b"\n"):
+                data = self._last_line(int(lines[0]), data.decode()).encode()
+                lines = lines[: count_lines(data)]
+            if data:
+                block = self._regular(lines, data, columns, numeric) or self._irregular(lines[0], data, columns)
+                if block.size:
+                    yield block
 
     def _last_line(self, line: int, text: str) -> str:
         """What to read of a text that has no line end."""
-        if text and not text.strip(f' \t"`\x1a{self.separator}'):
-            return ""
+        above, _, last = text.rpartition("\n")
+        if last and not last.strip(f" \t`\x1a{self.separator}"):
+            return above and above + "\n"
         *_, (before, row) = [(0, []), *_rows(text, self.separator)]
         self.open_line, self.open_cells = line + before, row[:-1]
         if self.whole_rounds:
@@ -163,25 +168,25 @@ class Delimited(Table):
         """Cells may be missing or extra only where nothing can have shifted."""
         return not any(map(str.strip, row[len(self.names) :] + self.names[len(row) :]))
 
-    def _regular(self, line: int, text: str, columns: Collection[int], numeric: Collection[int]) -> Block | None:
-        lines = np.arange(line, line + _count_lines(text))
-        block = self._parse(text, lines, columns, numeric)
+    def _regular(self, lines: Indices, data: bytes, columns: Collection[int], numeric: Collection[int]) -> Block | None:
+        block = self._parse(lines, data, columns, numeric)
         if block and not _has_blank_row(block):
             return block
-        texts = text.split("\n")
-        kept = [index for index, row in enumerate(texts) if row.strip(f' \t"{self.separator}')]
+        texts, blank = data.split(b"\n"), f' \t"{self.separator}'.encode()
+        kept = [index for index, text in enumerate(texts) if text.strip(blank)]
         if len(kept) < len(lines):
-            if any(row.count('"') % 2 for row in texts):
+            if b'"' in data and any(text.count(b'"') % 2 for text in texts):
                 return None
-            text, lines = "".join(texts[index] + "\n" for index in kept), lines[kept]
-            block = self._parse(text, lines, columns, numeric)
-        return block or (self._parse(text, lines, columns, ()) if numeric else None)
+            data, lines = b"".join(texts[index] + b"\n" for index in kept), lines[kept]
+            block = self._parse(lines, data, columns, numeric)
+        return block or (self._parse(lines, data, columns, ()) if numeric else None)
 
-    def _parse(self, text: str, lines: Indices, columns: Collection[int], numeric: Collection[int]) -> Block | None:
+    def _parse(self, lines: Indices, data: bytes, columns: Collection[int], numeric: Collection[int]) -> Block | None:
         """None unless each line is one full row, with a float in each numeric column."""
-        if '"' in text and f'{self.separator} "' in text:
+        if self.separator == " " and (b"  " in data or b"\n " in data or data.startswith(b" ")):
+            return None  # aligned columns
+        if b'"' in data and f'{self.separator} "'.encode() in data:
             return None  # pyarrow takes a quote after a space for text
-        data = text.encode()
         names = [str(column) for column in range(len(self.names))]
         try:
             table = pyarrow.csv.read_csv(
@@ -202,14 +207,14 @@ class Delimited(Table):
             return None
         cells = {column: whole(table[names[column]]) for column in columns}
         # A long integer is exact, so such a column is read again as text.
-        long = [c for c in numeric if (np.abs(numbers(cells[c], "", self.mark)[0]) >= EXACT_INTEGERS).any()]
-        if long and re.search(r"(?<![\d.])\d{16}", text):
-            return self._parse(text, lines, columns, set(numeric) - set(long))
+        long = [column for column in numeric if _may_be_rounded(cells[column])]
+        if long and re.search(rb"(?<![\d.])\d{16}", data):
+            return self._parse(lines, data, columns, set(numeric) - set(long))
         return Block(len(lines), cells, lines)
 
-    def _irregular(self, line: int, text: str, columns: Collection[int]) -> Block:
+    def _irregular(self, line: int, data: bytes, columns: Collection[int]) -> Block:
         lines, rows = [], []
-        for before, row in _rows(text, self.separator):
+        for before, row in _rows(data.decode(), self.separator):
             is_comment = len(row) < len(self.names) and "".join(row[:1]).startswith(("#", "```"))
             if not any(map(str.strip, row)) or (is_comment and (len(row) == 1 or row[0].startswith("# "))):
                 continue
@@ -225,8 +230,10 @@ class Delimited(Table):
         return Block(len(rows), cells, np.array(lines, np.intp))
 
 
-def _count_lines(text: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == 10))
+def _may_be_rounded(cells: Cells) -> bool:
+    floats = as_numpy(cells)
+    with np.errstate(all="ignore"):
+        return not np.vdot(floats, floats) < EXACT_INTEGERS**2
 
 
 def _has_blank_row(block: Block) -> bool:

@@ -5,16 +5,17 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.chunk import FLAG_FIELDS, RoundError
 from linucb_check.trace.layout import leading_shape
-from linucb_check.trace.source import NO_ROUNDS
 from linucb_check.trace.tables.arms import Arms, caseless, counted_arms, declared_arms, found_arms, in_order
 from linucb_check.trace.tables.cells import Label, as_list, distinct, holds_lists, numbers, read_label, read_nest
 from linucb_check.trace.tables.long import RoundNames
 from linucb_check.trace.tables.roles import Roles, listed
-from linucb_check.trace.tables.table import Block, Cells, Table
+from linucb_check.trace.tables.table import Block, Table
 from linucb_check.trace.text import CUT_OFF_REMEDY
 
 _SCALARS = (*FLAG_FIELDS, "radius", "beta", "det", "logdet")
@@ -34,10 +35,10 @@ def at_rows(table: Table, block: Block, start: int) -> Iterator[None]:
         raise InputError(f"line {line}: {error}{cut}") from None
 
 
-def numbered_blocks(table: Table, columns: Any, numeric: Any = ()) -> Iterator[tuple[int, Block]]:
+def numbered_blocks(table: Table, columns: Any, numeric: Any = (), small: bool = False) -> Iterator[tuple[int, Block]]:
     """Each block, after the number of rows before it."""
     start = 0
-    for block in table.blocks(sorted(set(columns)), set(numeric)):
+    for block in table.blocks(sorted(set(columns)), set(numeric), small):
         yield start, block
         start += block.size
 
@@ -57,7 +58,7 @@ class Plan:
 
         table.settle_mark([roles.reward, *(column for column in roles.features if column not in roles.one_hot)])
         whole = {name: roles.peek(name) for name in ("actions", "context", "action", "action_set", "scores", *_STATE)}
-        self.first = self._first_block([*roles.taken, *(column for column in whole.values() if column is not None)])
+        self.first = table.sample([*roles.taken, *(column for column in whole.values() if column is not None)])
         self.long = self._is_long()
         self._take_nested(whole)
         self.categories = self._categories()
@@ -79,44 +80,39 @@ class Plan:
     def name(self, column: int) -> str:
         return listed([self.roles.names[column]])
 
-    def _first_block(self, columns: list[int]) -> Block:
-        for _, block in numbered_blocks(self.table, columns):
-            return block
-        raise InputError(NO_ROUNDS)
-
     def _is_long(self) -> bool:
         roles = self.roles
         if roles.round is None:
             return False
         names = RoundNames(self.table, roles.round)
-        later = numbered_blocks(self.table, [roles.round, roles.round if roles.chosen is None else roles.chosen])
-        for start, block in chain([(0, self.first)], ((s, b) for s, b in later if s)):
+        could_be_long = roles.chosen is not None and roles.features
+        rounds, first_size, repeats = 0, 0, False
+        for start, block in numbered_blocks(self.table, {roles.round, roles.chosen} - {None}, small=True):
             with at_rows(self.table, block, start):
                 begins = names.beginnings(block.columns[roles.round])
-                if not begins.all():
-                    if roles.chosen is None or not roles.features:
-                        raise RoundError(
-                            int(begins.argmin()),
-                            f"{names.name} repeats, so each row is an offered action and needs features and a chosen "
-                            "mark. Name them with --features and --chosen, or ignore the column with --round ''.",
-                        )
-                    self.first_round["actions"] = (int([*begins.nonzero()[0], block.size][1]),)
-                    self.rows_a_round = block.size / max(1, begins.sum())
-                    return True
+                repeats |= not begins.all()
+                if repeats and not could_be_long:
+                    raise RoundError(
+                        int(begins.argmin()),
+                        f"{names.name} repeats, so each row is an offered action and needs features and a chosen "
+                        "mark. Name them with --features and --chosen, or ignore the column with --round ''.",
+                    )
+            first_size += int(np.count_nonzero(rounds + np.cumsum(begins) == 1))
+            rounds += int(begins.sum())
+            self.rows_a_round = (start + block.size) / rounds
+            if repeats and (rounds > 1 or first_size > limits.ACTIONS):
+                break
             # Rounds of one action each look wide until one has more.
-            if (
-                roles.chosen is None
-                or not roles.features
-                or self.disjoint
-                or not self._all_marked(block.columns[roles.chosen])
-            ):
+            if not repeats and (self.disjoint or not could_be_long or not self._all_marked(block)):
                 return False
-        self.first_round["actions"] = (1,)
-        return self.is_ours
+        if repeats or self.is_ours:
+            self.first_round["actions"] = (first_size,)
+        return repeats or self.is_ours
 
-    def _all_marked(self, cells: Cells) -> bool:
+    def _all_marked(self, block: Block) -> bool:
+        assert self.roles.chosen is not None
         try:
-            return bool((numbers(cells, "", self.table.mark)[0] == 1).all())
+            return bool((numbers(block.columns[self.roles.chosen], "", self.table.mark)[0] == 1).all())
         except RoundError:
             return False
 
@@ -129,7 +125,7 @@ class Plan:
             cells = self.first.columns[column]
             with at_rows(self.table, self.first, 0):
                 is_empty = not holds_lists(cells) and not any(distinct(cells, field, read_label)[0])
-                if field == "action_set" or holds_lists(cells) or (is_empty and self.is_ours):
+                if field == "action_set" or holds_lists(cells) or is_empty:
                     self.nested[field] = column
                     self.roles.taken[column] = field
                     if (value := self._first_cell(column)) is not None:
@@ -178,7 +174,8 @@ class Plan:
     def _labels(self, columns: list[int], most: int, enough: int | None = None) -> dict[int, set[Label]]:
         """The labels in each column, by a pass that ends once there are `enough`."""
         seen: dict[int, set[Label]] = {column: set() for column in columns}
-        for start, block in numbered_blocks(self.table, columns):
+        sampled = [(0, self.first)] if set(columns) <= self.first.columns.keys() else []
+        for start, block in chain(sampled, numbered_blocks(self.table, columns)):
             for column, labels in seen.items():
                 with at_rows(self.table, block, start):
                     labels.update(distinct(block.columns[column], self.name(column), read_label)[0])

@@ -11,14 +11,13 @@ from linucb_check.trace.batch import Flags, Indices, Numbers
 from linucb_check.trace.chunk import LOGGED_FIELDS, Chunk, Column, RoundError
 from linucb_check.trace.columns import checked_column
 from linucb_check.trace.layout import Layout
-from linucb_check.trace.numbers import shown
+from linucb_check.trace.numbers import first_not_finite, shown
 from linucb_check.trace.source import COMPUTED_FIELDS, File, Source
 from linucb_check.trace.tables.arms import caseless
 from linucb_check.trace.tables.cells import (
     Label,
     as_list,
     distinct,
-    holds_single_precision,
     nested,
     numbers,
     read_label,
@@ -55,8 +54,7 @@ class Tabular(Source):
         super().__init__(table.file)
         self.table, self.options, self.is_ours = table, options, False
         for column in [column for column, name in enumerate(table.names) if folded(name) == HEADER_COLUMN][:1]:
-            block = next(table.blocks([column]), None)
-            cell = block and as_list(block.columns[column][:1])[0]
+            [cell] = as_list(table.sample([column]).columns[column][:1])
             if isinstance(cell, str) and cell:
                 try:
                     self.read_header(parse_json(cell))
@@ -74,9 +72,7 @@ class Tabular(Source):
         computed = [column for column in plan.roles.features if column not in plan.categories]
         computed += [column for field, column in plan.nested.items() if field in COMPUTED_FIELDS]
         computed += [columns[0] for field, columns in plan.flat.items() if field in COMPUTED_FIELDS]
-        if computed and plan.first.lines is None:
-            _, block = next(numbered_blocks(self.table, computed))
-            bound.single_precision = any(map(holds_single_precision, block.columns.values()))
+        bound.single_precision = any(map(self.table.is_single_precision, computed))
         bound.numeric = plan.numeric_columns()
         del plan.first
         found: dict[str, Any] = {}
@@ -150,19 +146,25 @@ class Tabular(Source):
         return values, present
 
     def _features(self, block: Block) -> Numbers:
-        parts = []
+        parts, owners = list[Numbers](), list[int]()
         for column in self.plan.roles.features:
             if categories := self.plan.categories.get(column):
                 codes = self._indices(block, column, {label: index for index, label in enumerate(categories)})
-                parts.append((np.arange(len(categories))[:, None] == codes).astype(np.float64))
-                continue
-            values, present = self._numbers(block, column, nan_is_gap=False)
-            _refuse_gaps(present, self.plan.name(column))
-            if values.dtype != object and not (good := np.isfinite(values)).all():
-                row = int(good.argmin())
-                raise RoundError(row, f"column {self.plan.name(column)} is {values[row]}, but must be finite.")
-            parts.append(values[None])
-        return np.ascontiguousarray(np.concatenate(parts).T)
+                parts += list(np.arange(len(categories))[:, None] == codes)
+            else:
+                values, present = self._numbers(block, column, nan_is_gap=False)
+                _refuse_gaps(present, self.plan.name(column))
+                parts.append(values)
+            owners += [column] * (len(parts) - len(owners))
+        is_exact = any(part.dtype == object for part in parts)
+        features = np.empty((block.size, len(parts)), object if is_exact else np.float64)
+        for position, part in enumerate(parts):
+            features[:, position] = part.astype(np.float64) if part.dtype == bool else part
+        if (cell := first_not_finite(features)) is not None:
+            row, position = divmod(cell, len(parts))
+            name = self.plan.name(owners[position])
+            raise RoundError(row, f"column {name} is {features[row, position]}, but must be finite. Correct the cell.")
+        return features
 
     def _flat(self, block: Block, field: str, columns: list[int], layout: Layout) -> Column:
         parts = [self._numbers(block, column, nan_is_gap=field not in LOGGED_FIELDS) for column in columns]
@@ -171,7 +173,7 @@ class Tabular(Source):
             _refuse_gaps(present, self.plan.name(columns[0]))
         for column, (_, filled) in zip(columns, parts, strict=True):
             _refuse_gaps(filled | ~present, self.plan.name(column), f"Log all of {field} or none, and NaN as nan")
-        values = np.stack([values for values, _ in parts], axis=1)
+        values = np.stack([values for values, _ in parts], axis=1) if len(parts) > 1 else parts[0][0]
         values = values if present.all() else values[present]
         if self.table.nan_marks_gaps and not self.plan.long and (values != values).any():
             self.notes["nan"] = "NaN in a logged column is a finding. To mark it as not logged, use convert_dtypes()."

@@ -12,10 +12,10 @@ import pyarrow as pa
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.batch import Indices
-from linucb_check.trace.source import File
+from linucb_check.trace.source import NO_ROUNDS, File, is_single_precision
 
 Cells = Any  # an Arrow array, or a list of Python objects that Arrow has no type for
-_BLOCK_CELLS = 2**19
+_BLOCK_CELLS = 2**18
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,35 @@ class Table(ABC):
     open_cells: Sequence[str] = ()  # those of that line that are surely whole
 
     @abstractmethod
-    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Block]:
         """The given columns, in blocks that are not empty. `numeric` names those expected to hold plain numbers."""
+
+    def sample(self, columns: Collection[int]) -> Block:
+        """The first few rows."""
+        for block in self.blocks(set(columns), small=True):
+            return block
+        raise InputError(NO_ROUNDS)
+
+    def is_single_precision(self, column: int) -> bool:
+        return False
 
     def settle_mark(self, numeric: Collection[int]) -> None:  # noqa: B027 (only text has a decimal mark)
         """Learn the decimal mark from these columns."""
 
 
-def _block_rows(cells_in_a_row: int) -> int:
+def _block_rows(cells_in_a_row: int, small: bool) -> int:
     """A power of two, as batches are, so that few rows need copying."""
-    return 1 << min(16, max(1, _BLOCK_CELLS // max(1, cells_in_a_row)).bit_length() - 1)
+    return 1 << min(9 if small else 15, max(1, _BLOCK_CELLS // max(1, cells_in_a_row)).bit_length() - 1)
+
+
+def is_list(kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _is_short_float(kind: Any) -> bool:
+    while is_list(kind):
+        kind = kind.value_type
+    return pa.types.is_float32(kind) or pa.types.is_float16(kind)
 
 
 class Parquet(Table):
@@ -69,7 +88,11 @@ class Parquet(Table):
     def __init__(self, file: File) -> None:
         self.file = file
         with self._opened() as parquet:
-            self.names, self.rows_hint = parquet.schema_arrow.names, parquet.metadata.num_rows
+            self.schema, self.rows_hint = parquet.schema_arrow, parquet.metadata.num_rows
+            self.names = self.schema.names
+
+    def is_single_precision(self, column: int) -> bool:
+        return _is_short_float(self.schema.field(column).type)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -82,10 +105,10 @@ class Parquet(Table):
             cause = " ".join(str(error).split())[:200].rstrip(".")
             raise InputError(f"not a whole Parquet file ({cause}). Export it again.") from None
 
-    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Block]:
         names = [self.names[column] for column in columns]
         with self._opened() as parquet:
-            rows = _block_rows(self._widest_row(parquet.metadata, set(names)))
+            rows = _block_rows(self._widest_row(parquet.metadata, set(names)), small)
             for batch in parquet.iter_batches(rows, columns=names, use_threads=False):
                 batch.validate(full=True)
                 if batch.num_rows:
@@ -123,8 +146,12 @@ class Frame(Table):
             )
         self.rows_hint = len(self.frame)
 
-    def blocks(self, columns: Collection[int], numeric: Collection[int] = ()) -> Iterator[Block]:
-        rows, total = _block_rows(len(columns)), len(self.frame)
+    def is_single_precision(self, column: int) -> bool:
+        cells = self._cells(column, 0, 512)
+        return is_single_precision(cells) if isinstance(cells, list) else _is_short_float(cells.type)
+
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Block]:
+        rows, total = _block_rows(len(columns), small), len(self.frame)
         for start in range(0, total, rows):
             yield Block(min(rows, total - start), {column: self._cells(column, start, rows) for column in columns})
 
