@@ -1,0 +1,1 @@
+"""Number types: each encloses the true value or is exact. Nothing here knows about bandits."""
