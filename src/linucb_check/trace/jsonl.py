@@ -18,10 +18,13 @@ from linucb_check.trace.model import Trace
 from linucb_check.trace.numbers import as_numbers, finite, shown, to_json
 from linucb_check.trace.settings import parse_settings, settings_to_json
 from linucb_check.trace.source import FORMAT_VERSION, NO_ROUNDS, File, Source
-from linucb_check.trace.text import CutOffError, LongLineError, count_lines, parse_json, text_blocks
+from linucb_check.trace.text import CutOffError, LongLineError, count_lines, is_gzipped, parse_json, text_blocks
 
 _BLOCK = 2**18  # characters: what they decode to stays in the cache
 _LISTED_KEYS = 20
+_NOT_LINES = (
+    "this is not one JSON object on one line. A JSON array, or indented JSON, must be rewritten with one round a line."
+)
 
 
 class JsonLines(Source):
@@ -30,22 +33,22 @@ class JsonLines(Source):
         self.path, self.whole_rounds = file.path, whole_rounds
         self.unknown: set[str] = set()
         self.header_line = 0
-        for line, record in chain.from_iterable(zip(*block, strict=True) for block in self._records(1)):
+        for line, record in chain.from_iterable(zip(*block, strict=True) for block in self._records(2**12)):
             if "settings" in record and not self.header_line:
                 if fields := record.keys() & set(ROUND_FIELDS):
                     raise InputError(
                         f"line {line}: {min(fields)} is beside the settings. Give them a line of their own."
                     )
                 self.read_header(record)
-                self.header_line = line
+                self.header_line = int(line)
                 continue
-            self.first_line = line
+            self.first_line = int(line)
             self.first_round = {
                 name: leading_shape(record[name]) for name in ROUND_FIELDS if record.get(name) is not None
             }
             if not self.first_round and not self.header_line:
                 raise InputError(f'line {line} is neither a round nor the settings, which are {{"settings": {{...}}}}.')
-            if self.path.suffix != ".gz":
+            if not is_gzipped(self.path):
                 self.rounds_hint = max(1, self.path.stat().st_size // (len(msgspec.json.encode(record)) + 1))
             return
         raise InputError(NO_ROUNDS)
@@ -88,12 +91,14 @@ class JsonLines(Source):
 
     def _one_by_one(self, block: str, first: int) -> tuple[Indices, list[dict[str, Any]]]:
         lines, records = [], []
-        for line, text in enumerate(block.split("\n"), first):
+        for line, text in enumerate([] if block.isspace() else block.split("\n"), first):
             if block and not text.strip(" \t\x1a\ufeff"):
                 continue
             try:
                 record = parse_json(text)
             except InputError as error:
+                if text.lstrip().startswith("[") or text.strip() == "{":
+                    raise InputError(f"line {line}: {_NOT_LINES}") from None
                 if block.endswith("\n") or not error.__cause__ or text.lstrip()[:1] not in "{\0":
                     raise InputError(f"line {line}: {error}. Each line must be one whole JSON object.") from None
                 if not self.whole_rounds:
@@ -101,7 +106,7 @@ class JsonLines(Source):
                 self.notes["cut"] = f"Line {line} is cut off, and was left out."
                 break
             if not isinstance(record, dict):
-                raise InputError(f"line {line}: {shown(record)} is not a JSON object. Write one object a line.")
+                raise InputError(f"line {line}: {_NOT_LINES}")
             lines.append(line)
             records.append(record)
         return np.array(lines, np.intp), records

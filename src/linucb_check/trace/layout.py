@@ -121,6 +121,10 @@ def make_layout(parsed: Mapping[str, Any], first_round: Mapping[str, tuple[int, 
     layout = Layout(settings, features, actions, None)
     if problem := offer_past_limit(layout.standing_count, features):
         raise InputError(problem)
+    if problem := offer_past_limit((first_round.get("actions") or (0,))[0], features):
+        raise RoundError(0, problem)
+    if (settings.arms or 1) * features**2 > limits.STATE_CELLS:
+        raise InputError(f"arms × features² is past the limit of {limits.STATE_CELLS:,}.")
     if "action_set" not in values:
         return layout
     if actions is not None:

@@ -3,6 +3,7 @@
 FEATURES = 2_000
 ACTIONS = 100_000  # in a round; also arms, and vertices of a polytope
 ROUND_CELLS = 20_000_000  # actions times features in a round
+STATE_CELLS = 100_000_000  # arms times features squared, in the disjoint model
 BOX_FEATURES = 12  # the 2^d vertices of a box are enumerated
 LINE_CHARACTERS = 32 * 2**20
 COLUMNS = 50_000

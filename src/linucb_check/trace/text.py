@@ -14,7 +14,7 @@ from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.numbers import scalar
 
-GZIP_MAGIC = b"\x1f\x8b"
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 CUT_OFF_REMEDY = "Pass --whole-rounds (whole_rounds=True in Python) to audit the whole rounds before it."
 
 
@@ -54,7 +54,7 @@ def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]
     So does "", at the end of a gzip stream that is cut off between lines.
     """
     with path.open("rb") as file:
-        unzipped = _UpToTheCut(file) if file.peek(2).startswith(GZIP_MAGIC) else None
+        unzipped = _UpToTheCut(file) if is_gzipped(path) else None
         stream = io.BufferedReader(unzipped, 2**16) if unzipped else file
         try:
             with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors) as text:
@@ -76,6 +76,11 @@ def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]
             yield ""
 
 
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
 def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # several times as fast as bytes.count
 
@@ -88,9 +93,10 @@ def starts_like_json(path: Path) -> bool:
 
 
 def parse_json(text: str) -> Any:
-    """JSON as Python writes it, with NaN, Infinity and long integers."""
+    """JSON as Python writes it, with NaN, Infinity and integers too long for `int`."""
     try:
-        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 20 else int(scalar(digits)))
+        has_long_integer = b"0" * 600 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS)
+        return json.loads(text, parse_int=(lambda digits: int(scalar(digits))) if has_long_integer else None)
     except RecursionError:
         raise InputError(f"the JSON is nested too deep: a field's limit is {limits.NESTING} lists") from None
     except json.JSONDecodeError as error:

@@ -54,7 +54,8 @@ def counted_arms(count: int, first: int = 0, certain: bool = True) -> Arms:
 def found_arms(seen: Collection[Label], count: int | None, column: str) -> Arms:
     """The arms that these labels stand for. Without `count`, there are as many as occur."""
     labels = in_order(seen)
-    merged = list({caseless(label): label for label in labels}.values())
+    spelling = {caseless(label): label for label in labels}
+    merged = [spelling[key] for key in in_order(spelling)]
     if len(merged) < len(labels):
         if count is None or len(labels) <= count:
             [(twin, _)] = Counter(map(caseless, labels)).most_common(1)
@@ -63,6 +64,12 @@ def found_arms(seen: Collection[Label], count: int | None, column: str) -> Arms:
                 f"column {column}: {listed(twins)} differ only in letter case. List the arms with --arm-labels."
             )
         labels = merged
+    texts = [label for label in labels if isinstance(label, str)]
+    if len(texts) == 1 and len(labels) > max(2, count or 0):
+        raise InputError(
+            f"column {column} holds {listed(texts)} among numbers. Remove that row or, if it names an arm, list the "
+            "arms with --arm-labels."
+        )
     size = count or len(labels)
     if size in labels and all(isinstance(label, int) and 1 <= label <= size for label in labels):
         return counted_arms(size, first=1)

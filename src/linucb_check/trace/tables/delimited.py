@@ -18,7 +18,7 @@ from linucb_check.trace.numbers import EXACT_INTEGERS
 from linucb_check.trace.source import NO_ROUNDS, File
 from linucb_check.trace.tables.cells import GAPS, as_numpy, decimal_sign
 from linucb_check.trace.tables.table import Block, Cells, DecimalMark, Table, whole
-from linucb_check.trace.text import CutOffError, LongLineError, count_lines, text_blocks
+from linucb_check.trace.text import CutOffError, LongLineError, count_lines, is_gzipped, text_blocks
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _BLOCK = 2**20  # characters
@@ -60,17 +60,14 @@ class Delimited(Table):
         self.skipped = 0  # lines up to and including the header
         _, data = next(self._texts(_SAMPLE), (0, b""))
         sample = data.decode()
-        if "\0" in sample[:100]:
-            raise InputError("this is not a text table, JSONL, NPZ or Parquet. Export it as one of those.")
         lines = sample.split("\n", _TITLE_LINES)[:_TITLE_LINES]
         if not sample.strip():
             raise InputError(NO_ROUNDS)
         self.has_header = self._find_header(lines, knows) or self._find_first_row(lines)
         if len(self.names) > limits.COLUMNS:
             raise InputError(f"the table is past the limit of {limits.COLUMNS:,} columns.")
-        with file.path.open("rb") as stream:
-            if stream.read(1) != b"\x1f":
-                self.rows_hint = file.path.stat().st_size * sample.count("\n") // len(sample) or None
+        if not is_gzipped(file.path):
+            self.rows_hint = file.path.stat().st_size * sample.count("\n") // len(data) or None
         self.description = f"text separated by {_SEPARATORS[self.separator]}"
         if not self.has_header:
             self.description += ", with no header"
@@ -92,6 +89,8 @@ class Delimited(Table):
 
     def _find_first_row(self, lines: list[str]) -> bool:
         """With no names to go by, the table starts at the first full line. Returns whether that is a header."""
+        if any("\0" in line for line in lines):
+            raise InputError("this is not a text table, JSONL, NPZ or Parquet. Export it as one of those.")
         filled = [line for line in lines if line.strip(" \t;|,")] or lines
         self.separator = next((sign for sign in _SEPARATORS if sum(sign in l for l in filled) * 2 > len(filled)), ",")
         rows = [_cells(line, self.separator) for line in lines]
@@ -132,7 +131,7 @@ class Delimited(Table):
                 if text is None and not held:
                     return
                 data, held = held + (text or "").encode(), b""
-                if text and b'"' in data and data.count(b'"') % 2 and len(data) < 8 * size:
+                if text and b'"' in data and data.count(b'"') % 2 and len(data) < 8 * max(size, _SAMPLE):
                     held = data
                     continue
                 count = count_lines(data)
@@ -146,7 +145,7 @@ class Delimited(Table):
             if not data.endswith(b"\n"):
                 data = self._last_line(int(lines[0]), data.decode()).encode()
                 lines = lines[: count_lines(data)]
-            if data:
+            if data and not data.isspace():
                 block = self._regular(lines, data, columns, numeric) or self._irregular(lines[0], data, columns)
                 if block.size:
                     yield block

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from linucb_check.errors import InputError
-from linucb_check.trace import limits
 from linucb_check.trace.batch import Indices
 from linucb_check.trace.source import NO_ROUNDS, File, is_single_precision
 
@@ -87,6 +86,7 @@ class Parquet(Table):
 
     def __init__(self, file: File) -> None:
         self.file = file
+        self._row_cells: dict[str, int] | None = None
         with self._opened() as parquet:
             self.schema, self.rows_hint = parquet.schema_arrow, parquet.metadata.num_rows
             self.names = self.schema.names
@@ -101,30 +101,26 @@ class Parquet(Table):
         try:
             with pyarrow.parquet.ParquetFile(self.file.path, buffer_size=2**16, pre_buffer=False) as parquet:
                 yield parquet
-        except (pa.ArrowException, OSError, UnicodeError) as error:
+        except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
             cause = " ".join(str(error).split())[:200].rstrip(".")
             raise InputError(f"not a whole Parquet file ({cause}). Export it again.") from None
 
     def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Block]:
         names = [self.names[column] for column in columns]
         with self._opened() as parquet:
-            rows = _block_rows(self._widest_row(parquet.metadata, set(names)), small)
+            if self._row_cells is None:
+                self._row_cells = self._measure_row(parquet)
+            rows = _block_rows(sum(self._row_cells.get(name, 1) for name in names), small)
             for batch in parquet.iter_batches(rows, columns=names, use_threads=False):
                 batch.validate(full=True)
                 if batch.num_rows:
                     yield Block(batch.num_rows, {column: batch.column(self.names[column]) for column in columns})
 
-    @staticmethod
-    def _widest_row(metadata: Any, names: set[str]) -> int:
-        widest = 1
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            leaves = [group.column(index) for index in range(group.num_columns)]
-            used = [leaf for leaf in leaves if {leaf.path_in_schema, leaf.path_in_schema.split(".")[0]} & names]
-            sizes = [leaf.num_values // max(1, group.num_rows) for leaf in used]
-            if max(sizes, default=0) > limits.ROUND_CELLS:
-                raise InputError(f"a row is past the limit of {limits.ROUND_CELLS:,} numbers.")
-            widest = max(widest, sum(sizes))
-        return widest
+    def _measure_row(self, parquet: Any) -> dict[str, int]:
+        """The sizes of the first row's lists. The metadata has them too, but if it is damaged pyarrow aborts."""
+        lists = [field.name for field in self.schema if is_list(field.type)]
+        first = next(parquet.iter_batches(1, columns=lists, use_threads=False), None) if lists else None
+        return {} if first is None else {name: 1 + first.column(name).nbytes // 8 for name in lists}
 
 
 class Frame(Table):

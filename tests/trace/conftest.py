@@ -1,0 +1,47 @@
+from fractions import Fraction
+
+import pytest
+
+
+def _plain(value):
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return Fraction(value) if abs(value) < float("inf") else str(value)
+
+
+@pytest.fixture
+def rounds_of():
+    """What the engine sees of a trace, as a dictionary of exact values for each round."""
+
+    def rounds_of(trace):
+        rounds = []
+        for batch in trace.batches():
+            assert batch.start == len(rounds)
+            for t, count in enumerate(batch.count):
+                assert (batch.actions[t, count:] == batch.actions[t, 0]).all()
+                row = {"actions": _plain(batch.actions[t, :count].tolist())}
+                row |= {"chosen": int(batch.chosen[t]), "reward": Fraction(batch.reward[t])}
+                flags = {"offered": True, "forced": False, "update": True}
+                row |= {name: not usual for name, usual in flags.items() if getattr(batch, name)[t] != usual}
+                if batch.sets and batch.sets[t]:
+                    row["action_set"] = {batch.sets[t].kind: _plain(batch.sets[t].data.tolist())}
+                for name, logged in batch.logged.items():
+                    if logged.present[t]:
+                        [value] = logged.values[t : t + 1].tolist()
+                        row[name] = _plain(value[:count] if name == "scores" else value)
+                rounds.append(row)
+        return rounds
+
+    return rounds_of
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Write text or bytes to a file of this name."""
+
+    def saved(name, content):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return saved
