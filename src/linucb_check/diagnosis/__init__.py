@@ -1,0 +1,116 @@
+"""Name the fault behind a failed audit, when replaying the trace under that fault reproduces the log."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linucb_check.diagnosis import rounding
+from linucb_check.diagnosis.comparison import Judge
+from linucb_check.diagnosis.evidence import Probes, Window, gather
+from linucb_check.diagnosis.explanation import Explanation, explain
+from linucb_check.diagnosis.faults import FAULTS, Form
+from linucb_check.diagnosis.fitting import Search
+from linucb_check.diagnosis.variant import Variant
+from linucb_check.report import Cause, CheckResult
+from linucb_check.trace import Trace
+
+__all__ = ["FAULTS", "diagnose"]
+
+_RADII = {"radius", "beta"}
+_LARGEST_STATE = 2**22  # entries in the matrices of all arms together
+
+
+def diagnose(trace: Trace, checks: Mapping[str, CheckResult], rtol: float | None = None) -> list[Cause]:
+    """The faults that reproduce the rounds around the first failure. Empty when the cause is unknown."""
+    failures = {name: check.first_round or 1 for name, check in checks.items() if check.verdict == "violated"}
+    of_code = [first for name, first in failures.items() if name == "choice" or name.startswith("logged_")]
+    own_radius = trace.settings.radius_rule == "logged"
+    of_radius = [failures["radius"]] if own_radius and "radius" in failures else []
+    arms = (trace.settings.arms or 1) if trace.settings.model == "disjoint" else 1
+    if not of_code + of_radius or arms * trace.features**2 > _LARGEST_STATE:
+        return []
+    causes: list[Cause] = []
+    with np.errstate(all="ignore"):
+        try:
+            window, probes = gather(trace, min(of_code + of_radius))
+            declared = replace(Variant.declared(trace.settings), constant_column=_constant_column(window))
+            judge = Judge(window, rtol)
+            if of_code:
+                names = set(probes.logged) - _RADII if own_radius else set(probes.logged)
+                causes += _causes(Search(judge, probes.only(names), declared), list(FAULTS))
+            if of_radius:  # the code's own radius is too small: is it the theorem's, got wrong?
+                search = Search(judge, probes.only(_RADII), replace(declared, rule="theorem"))
+                causes += _causes(search, ["beta_is_radius", "log_base", "sigma_missing"])
+        except (ArithmeticError, np.linalg.LinAlgError):  # the run cannot be replayed in float64
+            return []
+    return list({cause.id: cause for cause in causes}.values())
+
+
+def _constant_column(window: Window) -> int | None:
+    first = window.actions[0, 0]
+    constant = np.flatnonzero((window.actions == first).all(axis=(0, 1)) & (first != 0))
+    return int(constant[-1]) if len(constant) else None
+
+
+def _causes(search: Search, names: list[str]) -> list[Cause]:
+    if not search.probes.logged or not len(search.wrong):
+        return []
+    extent = _extent(search.judge.window, search.probes)
+    if found := explain(search, names):
+        return [_cause(name, form, one, found, search, extent) for one in found for name, form in one.faults]
+    if "lower_precision" in names and (says := rounding.lower_precision(search)):
+        replayed = f"A sound replay reproduces {extent} to the accuracy of float32."
+        return [Cause("lower_precision", f"{says}. {replayed} {FAULTS['lower_precision'].remedy}")]
+    if "lost_definiteness" in names and (says := rounding.lost_definiteness(search)):
+        replayed = "Up to there, the log departs from a sound replay by no more than rounding allows."
+        return [Cause("lost_definiteness", f"{says}. {replayed} {FAULTS['lost_definiteness'].remedy}")]
+    return []
+
+
+def _cause(name: str, form: Form, own: Explanation, found: list[Explanation], search: Search, extent: str) -> Cause:
+    value, fitted = _fitted(form, own.variant, search)
+    partners = [other for other, _ in own.faults if other != name]
+    rivals = dict.fromkeys(other for one in found for other, _ in one.faults if other not in [name, *partners])
+    together = "".join(f", together with `{other}`," for other in partners)
+    sentences = [f"{form.says.format(value=value)}.", f"Replaying that{together} reproduces {extent}."]
+    if rivals:
+        others = _listed([f"`{rival}`" for rival in rivals], "or")
+        hint = "" if search.numeric else "; logged scores would say more"
+        sentences.append(f"The log cannot tell this from {others}{hint}.")
+    return Cause(name, " ".join([*sentences, FAULTS[name].remedy]), fitted)
+
+
+def _fitted(form: Form, variant: Variant, search: Search) -> tuple[str, dict[str, float]]:
+    """The fitted value in words, and for programs."""
+    if form.fitted is None:
+        implied = {"lam": variant.ridge} if "inverted" in form.switches else {}
+        return "", implied | {key: form.switches[key] for key in ("log_base", "sigma") if key in form.switches}
+    value: Any = getattr(variant, form.fitted)
+    if isinstance(value, tuple):
+        rounds = [str(t) for t in sorted(value)]
+        shown = rounds if len(rounds) <= 6 else [*rounds[:5], f"{len(rounds) - 5} more"]
+        return f"round{'s' * (len(rounds) > 1)} {_listed(shown)}", {"first_round": min(value), "rounds": len(value)}
+    words = f"{value:.8g}"
+    if not search.numeric and form.fitted != "period":
+        words = f"{value:.3g} or thereabouts" if form.fitted != "gamma" else f"{value:.5g} or thereabouts"
+    if form.fitted == "lam" or (form.fitted == "alpha" and search.base.rule == "fixed"):
+        words += f", not the declared {getattr(search.base, form.fitted):.8g}"
+    return words, {form.fitted: value}
+
+
+def _extent(window: Window, probes: Probes) -> str:
+    """Which fields were compared, and in which rounds."""
+    fields = [f"`{name}`" for name in probes.logged if name != "choice"]
+    parts = ["the choices"] * ("choice" in probes.logged) + [f"the logged {_listed(fields)}"] * bool(fields)
+    rounds = window.rounds[probes.rows]
+    first, last = rounds[0], rounds[-1]
+    if first == last:
+        return f"{_listed(parts)} in round {first}"
+    where = "rounds" if len(rounds) == last - first + 1 else f"{len(rounds)} of rounds"
+    return f"{_listed(parts)} in {where} {first} to {last}"
+
+
+def _listed(words: list[str], joint: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else "".join(words)

@@ -1,0 +1,146 @@
+"""One pass over a trace keeps what the diagnosis needs: a bounded window around the first failure."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linucb_check.diagnosis.variant import Floats
+from linucb_check.trace import Trace
+from linucb_check.trace.batch import Batch, Flags, Indices, Logged
+
+_WINDOW_NUMBERS = 2**22  # features held in the window
+_MATRIX_NUMBERS = 2**21  # entries of the matrices that one replay inverts
+
+
+@dataclass(frozen=True)
+class Window:
+    """Consecutive rounds in float64. The rounds before them survive only as sums."""
+
+    start: int  # how many rounds came before
+    before: Floats  # (blocks, d + 2, d + 2): their Gram matrices of [features, 1, reward]
+    actions: Floats
+    count: Indices
+    chosen: Indices
+    reward: Floats
+    update: Flags
+    radius: Floats  # as logged, or 0
+
+    @property
+    def rounds(self) -> Indices:
+        return self.start + 1 + np.arange(len(self.chosen))
+
+
+@dataclass(frozen=True)
+class Probes:
+    """The rounds of the window in which a replay is compared with the log."""
+
+    rows: Indices
+    logged: dict[str, Logged]  # `choice` is a field too, and `det` is held as its logarithm
+    replays: dict[Any, Any] = field(default_factory=dict)  # a cache
+
+    def take(self, which: Indices) -> "Probes":
+        logged = {name: Logged(old.present[which], old.values[which]) for name, old in self.logged.items()}
+        return Probes(self.rows[which], {name: new for name, new in logged.items() if new.present.any()})
+
+    def only(self, names: set[str]) -> "Probes":
+        return Probes(self.rows, {name: logged for name, logged in self.logged.items() if name in names})
+
+
+def breadth(features: int, blocks: int) -> int:
+    """How many rounds one replay can afford to compare."""
+    return int(np.clip(_MATRIX_NUMBERS // (blocks * (features + 2) ** 2), 24, 600))
+
+
+def gather(trace: Trace, failure: int) -> tuple[Window, Probes]:
+    """Read up to a little past round `failure`. Raises OverflowError for a number that float64 cannot hold."""
+    settings, features = trace.settings, trace.features
+    blocks = settings.arms if settings.model == "disjoint" and settings.arms else 1
+    before, limit = np.zeros((blocks, features + 2, features + 2)), breadth(features, blocks)
+    parts: list[dict[str, NDArray[Any]]] = []
+    seen: dict[str, list[tuple[Indices, NDArray[Any]]]] = defaultdict(list)
+    start = stop = refreshed = 0
+    for batch in trace.batches():
+        if not stop:
+            reach = int(np.clip(_WINDOW_NUMBERS // batch.actions[0].size // 2, limit, 8192))
+            start, stop = max(failure - 1 - reach, 0), failure + reach
+        low, high = np.clip([start - batch.start, stop - batch.start], 0, len(batch))
+        _add_sums(before, batch, low)
+        if batch.update[:low].any():
+            refreshed = batch.start + 1 + int(np.flatnonzero(batch.update[:low])[-1])
+        if low < high:
+            parts.append(_columns(batch, slice(low, high)))
+            for name, logged in _observations(batch, settings.policy == "linucb").items():
+                rows = low + np.flatnonzero(logged.present[low:high])
+                rows = rows[_around(batch.start + rows, failure - 1, limit)]
+                seen[name].append((batch.start + rows - start, logged.values[rows].astype(float)))
+        if batch.start + len(batch) >= stop:
+            break
+    actions = _join([part.pop("actions") for part in parts])
+    window = Window(start, before, actions, **{key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    # A round whose scores date from before the window cannot be replayed.
+    earliest = 0 if refreshed == start else 1 + int(np.argmax(np.append(window.update, True)))
+    return window, _probes(seen, earliest, failure - 1 - start, limit)
+
+
+def _add_sums(sums: Floats, batch: Batch, rounds: int) -> None:
+    chosen = batch.chosen[:rounds]
+    rows = np.ones((rounds, sums.shape[-1]))
+    rows[:, :-2], rows[:, -1] = batch.actions[np.arange(rounds), chosen], batch.reward[:rounds]
+    if len(sums) == 1:
+        sums[0] += rows.T @ rows
+        return
+    for arm in np.unique(chosen):
+        own = rows[chosen == arm]
+        sums[arm] += own.T @ own
+
+
+def _columns(batch: Batch, rows: slice) -> dict[str, NDArray[Any]]:
+    radius = np.zeros(rows.stop - rows.start)
+    for name, power in (("beta", 0.5), ("radius", 1)):
+        if logged := batch.logged.get(name):
+            radius = np.where(logged.present[rows], logged.values[rows].astype(float) ** power, radius)
+    numbers = {name: getattr(batch, name)[rows].astype(float) for name in ("actions", "reward")}
+    return numbers | {name: getattr(batch, name)[rows] for name in ("count", "chosen", "update")} | {"radius": radius}
+
+
+def _observations(batch: Batch, judges_choices: bool) -> dict[str, Logged]:
+    logged = dict(batch.logged)
+    if "scores" in logged:
+        logged["scores"] = Logged(logged["scores"].present & batch.offered, logged["scores"].values)
+    if judges_choices:
+        logged["choice"] = Logged(batch.offered & ~batch.forced & (batch.count > 1), batch.chosen)
+    return logged
+
+
+def _around(rows: Indices, failure: int, limit: int) -> slice:
+    """At most `limit` of the sorted rows, most of them from the failure on."""
+    low = max(int(np.searchsorted(rows, failure)) - limit // 4, 0)
+    return slice(low, low + limit)
+
+
+def _join(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    """Concatenate rounds. Those with fewer actions repeat their first."""
+    if parts[0].ndim == 1:
+        return np.concatenate(parts)
+    columns = np.arange(max(part.shape[1] for part in parts))
+    return np.concatenate([part[:, np.where(columns < part.shape[1], columns, 0)] for part in parts])
+
+
+def _probes(seen: dict[str, list[tuple[Indices, NDArray[Any]]]], earliest: int, failure: int, limit: int) -> Probes:
+    kept = {}
+    for name, parts in seen.items():
+        rows, values = np.concatenate([part[0] for part in parts]), _join([part[1] for part in parts])
+        usable = np.flatnonzero(rows >= earliest)
+        usable = usable[_around(rows[usable], failure, limit)]
+        if len(usable):
+            kept[name] = rows[usable], np.log(values[usable]) if name == "det" else values[usable]
+    union = np.unique(np.concatenate([np.zeros(0, np.intp), *(rows for rows, _ in kept.values())]))
+    logged = {}
+    for name, (rows, values) in kept.items():
+        present, spread = np.isin(union, rows), np.zeros((len(union), *values.shape[1:]))
+        spread[present] = values
+        logged[name] = Logged(present, spread)
+    return Probes(union, logged)

@@ -1,0 +1,224 @@
+"""The table of faults. The diagnosis tries each form on a trace, and the faulty learners act them out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to commit a fault: the switches of a `Variant`, and at most one whose value is fitted to the log."""
+
+    says: str  # may mention {value}
+    switches: dict[str, Any] = field(default_factory=dict)
+    fitted: str | None = None
+    example: Any = None  # the fitted switch in the faulty learner
+
+
+@dataclass(frozen=True)
+class Fault:
+    remedy: str
+    forms: tuple[Form, ...] = ()  # none for faults of rounding, which `rounding.py` recognises
+    needs: dict[str, Any] = field(default_factory=dict)  # settings without which the first form does no harm
+    scoring: bool = False  # it leaves the state alone, so it can be found beside a fault in the state
+
+
+def _form(says: str, **switches: Any) -> Form:
+    return Form(says, switches)
+
+
+_THEOREM = {"radius_rule": "theorem"}
+_DISJOINT = {"model": "disjoint"}
+
+FAULTS: dict[str, Fault] = {
+    "lam_inverted": Fault(
+        "Start the inverse at I/λ: it is V that starts at λI.",
+        (
+            _form("W starts at λI, as if λ were 1/λ", inverted="everywhere"),
+            _form("W starts at λI, as if λ were 1/λ, while the radius keeps √λ", inverted="state"),
+            _form("W starts at λI, while V starts right", inverted="inverse"),
+        ),
+    ),
+    "lam_differs": Fault(
+        "Pass λ through to V = λI, or declare the λ that the code uses.",
+        (Form("The run used λ = {value}", fitted="lam", example=1.0),),
+    ),
+    "inner_product": Fault(
+        "Add np.outer(a, a): for a one-dimensional array, a @ a.T is a number.",
+        (_form("The number aᵀa is added to every entry of V, in place of the matrix aaᵀ", inner_product=True),),
+    ),
+    "update_missed": Fault(
+        "Add every round to both V and b exactly once, or leave the rounds never learned from out of the trace.",
+        (
+            _form("No update reaches the model", V_weight=0, b_weight=0),
+            _form("V is never updated", V_weight=0),
+            _form("b is never updated", b_weight=0),
+            _form("Rounds with a reward of 0 are not learned from", skips_zero_rewards=True),
+            Form("The update is missing in {value}", fitted="missed", example=(7,)),
+        ),
+    ),
+    "update_doubled": Fault(
+        "Add every round to both V and b exactly once.",
+        (
+            _form("Every update is applied twice", V_weight=2, b_weight=2),
+            _form("Every round is added twice to V", V_weight=2),
+            _form("Every round is added twice to b", b_weight=2),
+            Form("The update is applied twice in {value}", fitted="doubled", example=(7,)),
+        ),
+    ),
+    "wrong_arm": Fault(
+        "Update with the arm that was played, and give each arm arrays of its own.",
+        (
+            _form("Each update is made for the arm after the one played", target="next"),
+            _form("Each update is made for the arm before the one played", target="previous"),
+            _form("Each update is made for the last arm, as when a loop variable is reused", target="last"),
+            _form("Each update is made for the first arm", target="first"),
+            _form("Each update is made for the arm played in the round before", target="earlier"),
+            _form("Each update reaches every arm, as when the arms share one array", target="all"),
+        ),
+    ),
+    "stale_theta": Fault(
+        "Compute θ̂ = W·b after both have been updated, and before it is used or logged.",
+        (
+            _form("θ̂ is one update behind", theta_lags="both"),
+            _form("θ̂ is computed before b is updated", theta_lags="b"),
+            _form("θ̂ is computed before W is updated", theta_lags="W"),
+            _form("The logged θ̂ is one update behind, though the scores use the fresh one", theta_lags="logged"),
+            _form("θ̂ stays at 0", theta_lags="forever"),
+        ),
+    ),
+    "forgetting": Fault(
+        "Set the discount to 1: the theorem does not cover a learner that forgets.",
+        (
+            Form("Each update first multiplies V and b by γ = {value}", {"lam_decays": True}, "gamma", 0.95),
+            Form("Each update first multiplies V − λI and b by γ = {value}", {}, "gamma", 0.95),
+        ),
+    ),
+    "intercept": Fault(
+        "Make the `intercept` setting (none, first or last) say what the code does.",
+        (
+            _form("The code appends a constant 1 to the features", intercept="last"),
+            _form("The code puts a constant 1 before the features", intercept="first"),
+            _form("The code leaves out the declared intercept", intercept="none"),
+        ),
+    ),
+    "intercept_unregularised": Fault(
+        "Add λ to the whole diagonal of V: the theorem needs V ⪰ λI.",
+        (
+            _form("The intercept gets no λ", free_intercept=True),
+            _form("The code adds an intercept, which gets no λ", intercept="last", free_intercept=True),
+        ),
+        needs={"intercept": "last"},
+    ),
+    "undeclared_batches": Fault(
+        "Refresh after every update, or log `update: false` in the rounds after which the model is not refreshed.",
+        (
+            Form("The model is refreshed only every {value} rounds", {}, "period", 5),
+            Form(
+                "The model is refreshed only every {value} rounds, starting with the first", {"phase": 1}, "period", 5
+            ),
+            Form("An arm is refreshed only every {value} of its updates", {"period_per_arm": True}, "period", 5),
+            Form(
+                "V and b are kept up to date, but W and θ̂ are refreshed only every {value} rounds",
+                {"logs_fresh_sums": True},
+                "period",
+                5,
+            ),
+            Form("The model is not refreshed after {value}", {}, "unrefreshed", (3, 4, 9, 10, 11, 17)),
+        ),
+    ),
+    "alpha_differs": Fault(
+        "Multiply √(aᵀWa) by the declared radius, or declare the `alpha` that the code uses.",
+        (
+            Form("The run used α = {value}", {"rule": "fixed"}, "alpha", 1.0),
+            Form("The run used {value} times the declared radius", {}, "radius_factor", 0.5),
+            _form("The scores have no bonus: α = 0", radius_factor=0.0),
+            _form("The bonus is subtracted, as if α were −α", radius_factor=-1.0),
+        ),
+        scoring=True,
+    ),
+    "bonus_not_rooted": Fault(
+        "Take the square root: the bonus is α·√(aᵀWa).",
+        (_form("The bonus is α·aᵀWa, with no square root", width_power=1.0),),
+        scoring=True,
+    ),
+    "bonus_rooted_twice": Fault(
+        "Take the square root once: the bonus is α·√(aᵀWa).",
+        (
+            _form("The bonus is α·√√(aᵀWa)", width_power=0.25),
+            _form("The bonus is √(α·√(aᵀWa))", width_power=0.25, radius_power=0.5),
+        ),
+        scoring=True,
+    ),
+    "bonus_plus_noise": Fault(
+        "Leave the variance of the noise out: the bonus is α·√(aᵀWa).",
+        (_form("The bonus is α·√(1 + aᵀWa), the spread of a reward and not of its mean", noise=1.0),),
+        scoring=True,
+    ),
+    "mean_twice": Fault(
+        "Add ⟨θ̂, a⟩ once: look for a bonus that already includes it.",
+        (_form("The scores count the mean ⟨θ̂, a⟩ twice", mean_weight=2.0),),
+        scoring=True,
+    ),
+    "untrained_arm": Fault(
+        "Score an arm with no data like any other, by α·‖a‖/√λ, or mark the warm-up rounds as `forced`.",
+        (
+            _form("An arm with no data is scored with W = λI in place of I/λ", untrained="lam"),
+            _form("An arm with no data is scored without its intercept", untrained="no_intercept"),
+            _form("An arm with no data is scored with W = I in place of I/λ", untrained="identity"),
+            _form("An arm with no data scores 0", untrained="zero"),
+            _form("An arm with no data is always played first", untrained="first"),
+            _form("Arms with no data, and no others, are scored by another rule", untrained="unknown"),
+        ),
+        needs=_DISJOINT,
+        scoring=True,
+    ),
+    "beta_is_radius": Fault(
+        "The bonus is multiplied by the radius √β. Log that multiplier as `radius`, or its square as `beta`.",
+        (
+            _form(
+                "The radius is taken for β, so the bonus is multiplied by its square root",
+                radius_power=0.5,
+                logged_radius_power=0.5,
+                logged_beta_power=1.0,
+            ),
+            _form("The bonus is multiplied by β in place of √β", radius_power=2.0, logged_radius_power=2.0),
+            _form("The logged `beta` is the radius √β", logged_beta_power=1.0),
+            _form("The logged `radius` is its square, β", logged_radius_power=2.0),
+        ),
+        scoring=True,
+    ),
+    "log_base": Fault(
+        "Use the natural logarithm.",
+        (
+            _form("The radius uses logarithms to base 10", log_base=10.0),
+            _form("The radius uses logarithms to base 2", log_base=2.0),
+        ),
+        needs=_THEOREM,
+        scoring=True,
+    ),
+    "sigma_missing": Fault(
+        "Multiply the square root in the radius by σ, or declare `sigma` as 1.",
+        (_form("The radius leaves out σ, as if it were 1", sigma=1.0),),
+        needs=_THEOREM,
+        scoring=True,
+    ),
+    "det_overflow": Fault(
+        "Keep the logarithm of the determinant (np.linalg.slogdet, or a sum of log(1 + aᵀWa)), and log it as `logdet`.",
+        (
+            _form("The determinant has left the range of its floating-point type", overflows=("det",)),
+            _form(
+                "The determinant has left the range of its floating-point type before its logarithm is taken",
+                overflows=("det", "logdet"),
+            ),
+            _form(
+                "The determinant has left the range of its floating-point type, and the radius is no longer finite",
+                overflows=("det", "logdet", "radius"),
+            ),
+        ),
+        scoring=True,
+    ),
+    "lower_precision": Fault("Declare `dtype` as float32, or compute in float64."),
+    "lost_definiteness": Fault(
+        "Scale and centre the features, raise λ, or compute in float64 and factorise V afresh (Cholesky)."
+    ),
+}

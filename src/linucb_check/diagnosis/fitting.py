@@ -1,0 +1,193 @@
+"""Find the value of a form's free switch. Each fitter only proposes: a replay of all the probes decides."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linucb_check.diagnosis.comparison import Comparison, Judge
+from linucb_check.diagnosis.evidence import Probes, breadth
+from linucb_check.diagnosis.rerun import STATE, rerun
+from linucb_check.diagnosis.variant import Floats, Variant
+from linucb_check.trace.batch import Indices
+
+_ROUND_PERIODS = (10, 5, 2, 4, 8, 16, 20, 32, 50, 100, 25, 64, 128, 200, 250, 256, 500, 512, 1000, 1024)
+_PERIODS = tuple(dict.fromkeys([*_ROUND_PERIODS, *range(3, 32), 40, 60]))
+_MOST_EVENTS = 100
+
+
+@dataclass(frozen=True)
+class Search:
+    """Looks for variants of `base` that reproduce the probes."""
+
+    judge: Judge
+    probes: Probes
+    base: Variant
+
+    @cached_property
+    def baseline(self) -> Comparison:
+        return self.judge.compare(self.base, self.probes)
+
+    @cached_property
+    def wrong(self) -> Indices:
+        return np.flatnonzero(self.baseline.wrong_rounds)
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Whether a logged number is wrong, and not only choices."""
+        return any(wrong.any() for name, wrong in self.baseline.wrong.items() if name != "choice")
+
+    @cached_property
+    def effort(self) -> int:
+        """How many replays of a few rounds one fit may take."""
+        window = self.judge.window
+        return breadth(window.actions.shape[2], len(window.before)) // 6
+
+    @cached_property
+    def screened(self) -> Indices:
+        """A few wrong rounds, on which most variants fail at little cost."""
+        wrong = self.wrong
+        if self.numeric:
+            wrong = np.flatnonzero(np.any([w for name, w in self.baseline.wrong.items() if name != "choice"], axis=0))
+        return wrong[: max(self.effort // 12, 1)]
+
+    @cached_property
+    def screen(self) -> Probes:
+        return self.probes.take(self.screened)
+
+    def reproduces(self, variant: Variant) -> bool:
+        return self._passes(variant, self.screen) and self._passes(variant, self.probes)
+
+    def fit(self, variant: Variant, switch: str) -> Variant | None:
+        fitter: Callable[[Variant, str], Iterator[Variant]] = {
+            "period": self._periods,
+            "unrefreshed": self._refreshes,
+            "missed": self._events,
+            "doubled": self._events,
+        }.get(switch, self._numbers)
+        return next(filter(self.reproduces, fitter(variant, switch)), None)
+
+    def _passes(self, variant: Variant, probes: Probes) -> bool:
+        return not self.judge.compare(variant, probes).wrong_rounds.any()
+
+    def _periods(self, variant: Variant, switch: str) -> Iterator[Variant]:
+        if variant.period_per_arm and not variant.disjoint:
+            return
+        if variant.logs_fresh_sums and not self.probes.logged.keys() & {"V", "b"}:
+            return
+        last = self.judge.window.start + int(self.probes.rows[-1]) + 1
+        yield from (replace(variant, period=period) for period in _PERIODS[: self.effort] if period <= last)
+
+    def _refreshes(self, variant: Variant, switch: str) -> Iterator[Variant]:
+        """A wrong state was not refreshed in its round, and wrong scores were not in the round before."""
+        rounds = self.judge.window.rounds[self.probes.rows]
+        stale = {
+            int(t) - (name not in STATE)
+            for name, wrong in self.baseline.wrong.items()
+            if name != "choice"
+            for t in rounds[wrong]
+        }
+        if stale:
+            yield from (replace(variant, unrefreshed=tuple(sorted(stale)), logs_fresh_sums=f) for f in (False, True))
+
+    def _events(self, variant: Variant, switch: str) -> Iterator[Variant]:
+        """Blame one round at a time, each of which must mend the first round that is still wrong."""
+        wrong = self.wrong
+        for _ in range(min(self.effort, _MOST_EVENTS)):
+            probe, events = self.probes.take(wrong[:1]), getattr(variant, switch)
+            suspects = [t for t in self._suspects(variant, probe) if t not in events]
+            blamed = (_set(variant, switch, (*events, t)) for t in suspects)
+            if not self.numeric:  # too many sets of rounds would fit the choices
+                yield from blamed
+                return
+            if not (mended := next((option for option in blamed if self._passes(option, probe)), None)):
+                return
+            variant = mended
+            if not len(wrong := np.flatnonzero(self.judge.compare(variant, self.probes).wrong_rounds)):
+                yield variant
+                return
+
+    def _suspects(self, variant: Variant, probe: Probes) -> list[int]:
+        """The latest rounds, after those whose action points along the error in the logged state."""
+        window, row = self.judge.window, int(probe.rows[0])
+        rows = np.arange(row, -1, -1)
+        name = next((name for name in ("V", "b", "W", "theta") if name in probe.logged), None)
+        if name is None:
+            return window.rounds[rows[: self.effort // 2]].tolist()
+        replay = rerun(variant, window, probe)
+        V = replay.models.V[replay.after[0]]
+        error = self.judge.compare(variant, probe).residual[name].reshape(len(V), -1)
+        direction = error[:, np.argmax(np.abs(error).sum(axis=0))]
+        direction = V @ direction if name in ("W", "theta") else direction
+        if variant.intercept != "none":
+            direction = np.delete(direction, variant.intercept_column or 0)
+        played = window.actions[rows, window.chosen[rows]]
+        alignment = np.abs(played @ direction) / np.linalg.norm(played, axis=1)
+        return window.rounds[[*rows[:2], *rows[np.argsort(-alignment, kind="stable")[:2]]]].tolist()
+
+    def _numbers(self, variant: Variant, switch: str) -> Iterator[Variant]:
+        """Fit on a few rounds, then again with some of the rounds that the fit gets wrong."""
+        if switch == "radius_factor" and variant.rule == "fixed":
+            return  # a fit of alpha covers it
+        first = self.judge.window.start + 1 + int(self.probes.rows[self.wrong[0]])
+        # The search runs over a logarithm: of the value, or for γ of the rate of decay.
+        start = -np.log(first + 20) if switch == "gamma" else np.log(getattr(variant, switch) or 1)
+        best, used = start, self.screened
+
+        def at(position: float, digits: int = 17) -> Variant:
+            value = np.exp(-np.exp(position)) if switch == "gamma" else np.exp(position)
+            return _set(variant, switch, float(f"{value:.{digits}g}"))
+
+        for _ in range(3 if self.numeric else 5):
+            probes = self.probes.take(used)
+
+            def residual(position: float, probes: Probes = probes) -> Floats:
+                found = self.judge.compare(at(position), probes).residual
+                parts = [part.ravel() for name, part in found.items() if (name == "choice") != self.numeric]
+                return np.clip(np.concatenate(parts), -1e6, 1e6)
+
+            best = _least_squares(residual, best) if self.numeric else _bracket(residual, start, min(self.effort, 16))
+            if not self._passes(at(best), probes):
+                return
+            # People type round numbers.
+            yield next(option for digits in (1, 2, 3, 4, 6, 8, 17) if self._passes(option := at(best, digits), probes))
+            yield at(best)
+            wrong = np.flatnonzero(self.judge.compare(at(best), self.probes).wrong_rounds)
+            used = np.union1d(used, wrong[:: len(wrong) * 4 // self.effort + 1])
+
+
+def _set(variant: Variant, switch: str, value: Any) -> Variant:
+    return replace(variant, **{switch: value})
+
+
+def _least_squares(residual: Callable[[float], Floats], position: float) -> float:
+    """Gauss–Newton in one variable, with secants for slopes and steps that are halved when they do harm."""
+    here, step = residual(position), 0.1
+    for _ in range(30):
+        there = residual(position + step)
+        slope = (there - here) / step
+        if there @ there < here @ here:
+            position, here, limit = position + step, there, 2.0
+        else:
+            limit = max(abs(step) / 2, 1.0 * (step == 0.1))
+        step = float(np.clip(-(slope @ here) / (slope @ slope), -limit, limit))
+        # Done, or stuck at a minimum that is not a fit.
+        if not abs(step) > 1e-13 or step**2 * (slope @ slope) < 1e-6 * (here @ here):
+            break
+    return position
+
+
+def _bracket(gaps: Callable[[float], Floats], position: float, halvings: int) -> float:
+    """Close in on a place where no choice is wrong. Only there is the sum of the gaps flat."""
+    loss = {place: gaps(place).sum() for place in position + np.array([0, -0.4, 0.4, -1, 1, -2.5, 2.5, -5, 5])}
+    for _ in range(halvings):
+        places = sorted(loss)
+        best = places.index(min(loss, key=loss.__getitem__))
+        if loss[places[best]] == 0:
+            break
+        for neighbour in {max(best - 1, 0), min(best + 1, len(places) - 1)} - {best}:
+            middle = (places[best] + places[neighbour]) / 2
+            loss[middle] = gaps(middle).sum()
+    return float(min(loss, key=loss.__getitem__))

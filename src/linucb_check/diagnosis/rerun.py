@@ -1,0 +1,93 @@
+"""Replay the window under a variant, at the probed rounds only."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from linucb_check.diagnosis.evidence import Probes, Window
+from linucb_check.diagnosis.variant import Floats, Models, Outlook, Variant
+from linucb_check.trace.batch import Indices
+
+STATE = {"V", "b", "W", "theta", "det", "logdet"}
+_CACHED = 4
+
+
+@dataclass(frozen=True)
+class Rerun:
+    models: Models
+    outlook: Outlook | None  # before each probed choice, if anything was logged about it
+    after: Indices  # the place in `models` of the chosen arm after each probed update
+    fresh: Indices  # the same without batching
+
+
+def rerun(variant: Variant, window: Window, probes: Probes) -> Rerun:
+    """Raises LinAlgError when the variant meets a singular matrix."""
+    key = variant.learning()
+    result = probes.replays.pop(key, None) or _rerun(variant, window, probes)
+    probes.replays[key] = result
+    if len(probes.replays) > _CACHED:
+        del probes.replays[next(iter(probes.replays))]
+    return result
+
+
+def _rerun(variant: Variant, window: Window, probes: Probes) -> Rerun:
+    played = slice(int(probes.rows.max()) + 1)
+    chosen, rounds = window.chosen[played], window.rounds[played]
+    earlier = np.concatenate([chosen[:1], chosen[:-1]])
+    block, rows = variant.rows(
+        rounds, window.actions[played], window.count[played], chosen, earlier, window.reward[played]
+    )
+    before = window.before.sum(axis=0, keepdims=True) if variant.target == "all" else window.before
+
+    # A state is a block and how many of the window's rows it has absorbed, packed as block·span + count.
+    span, order = len(chosen) + 1, np.argsort(block, kind="stable")
+    packed = block[order] * span + order
+    first_row = np.searchsorted(packed, np.arange(len(before)) * span)
+
+    def state(blocks: Indices, rows_seen: Indices, batched: bool = True) -> Indices:
+        count = np.searchsorted(packed, blocks * span + rows_seen) - first_row[blocks]
+        if batched and variant.period_per_arm:
+            past = before[blocks, -2, -2].astype(np.intp)
+            count = np.maximum(variant.last_refresh(past + count) - past, 0)
+        return blocks * span + count
+
+    refreshes = window.update[played] & ~np.isin(rounds, variant.unrefreshed)
+    seen = np.maximum.accumulate(np.arange(span) * np.append(True, refreshes))
+    if not variant.period_per_arm:
+        seen = np.maximum(variant.last_refresh(window.start + seen) - window.start, 0)
+
+    wanted = {}
+    if probes.logged.keys() - STATE:
+        wanted["offer"] = state(np.arange(len(before))[None], seen[probes.rows, None])
+    if probes.logged.keys() & STATE:
+        own = chosen[probes.rows] % len(before)
+        wanted["after"] = state(own, seen[probes.rows + 1])
+        wanted["fresh"] = state(own, probes.rows + 1, batched=False) if variant.logs_fresh_sums else wanted["after"]
+    states = np.unique(np.concatenate([part.ravel() for part in wanted.values()]))
+    if variant.theta_lags:
+        states = np.union1d(states, states - (states % span > 0))
+
+    blocks, counts = np.divmod(states, span)
+    gram = _accumulate(before, rows[order], first_row, blocks, counts, variant.gamma)
+    models = variant.models(gram, np.searchsorted(states, states - (counts > 0)))
+    place = {name: np.searchsorted(states, part) for name, part in wanted.items()}
+    outlook = variant.outlook(models, place["offer"], window.actions[probes.rows]) if "offer" in place else None
+    nowhere = np.zeros(0, np.intp)
+    return Rerun(models, outlook, place.get("after", nowhere), place.get("fresh", nowhere))
+
+
+def _accumulate(
+    before: Floats, rows: Floats, first_row: Indices, blocks: Indices, counts: Indices, gamma: float
+) -> Floats:
+    """The Gram matrix of each sorted state: each grows from the one before it in its block."""
+    gram = np.empty((len(blocks), *before.shape[1:]))
+    latest: dict[int, tuple[Floats, int]] = {}
+    for i, (block, end) in enumerate(zip(blocks.tolist(), (first_row[blocks] + counts).tolist(), strict=True)):
+        sums, begin = latest.get(block) or (before[block], first_row[block])
+        new = rows[begin:end]
+        if gamma == 1:
+            gram[i] = sums + new.T @ new
+        else:
+            gram[i] = gamma ** len(new) * sums + (new.T * gamma ** np.arange(len(new))[::-1]) @ new
+        latest[block] = gram[i], end
+    return gram

@@ -1,0 +1,92 @@
+"""Faults of rounding. No replay can match their digits, so each is known by its mark and by the size of its errors."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from linucb_check.diagnosis.comparison import CAP
+from linucb_check.diagnosis.fitting import Search
+from linucb_check.diagnosis.rerun import rerun
+from linucb_check.diagnosis.variant import Floats
+
+
+def lower_precision(search: Search) -> str | None:
+    """A wrong field holds nothing but float32 numbers, and everything is right to float32's accuracy."""
+    if search.base.dtype == "float32" or not search.numeric:
+        return None
+    narrow = [
+        name
+        for name, logged in search.probes.logged.items()
+        if name != "choice" and search.baseline.wrong[name].any() and _is_float32(name, logged.values[logged.present])
+    ]
+    coarse = replace(search, judge=replace(search.judge, rtol=None))
+    if not narrow or not coarse.reproduces(replace(search.base, dtype="float32")):
+        return None
+    error = max(float(search.baseline.error[name].max()) for name in narrow)
+    return f"The run was computed in float32: every logged `{narrow[0]}` is one, with errors of up to {error:.1e}"
+
+
+def _is_float32(name: str, values: Floats) -> bool:
+    values = np.exp(values) if name == "det" else values
+    narrowed = values.astype(np.float32)
+    if np.allclose(narrowed, values, rtol=1e-13, atol=0):
+        return True
+    # A float32 written with the fewest digits that identify it. Some need eight, or the log was merely rounded.
+    sample, short = values.ravel()[:500].tolist(), [float(str(value)) for value in narrowed.ravel()[:500]]
+    return sample == short and any(float(f"{value:.7g}") != value for value in sample)
+
+
+def lost_definiteness(search: Search) -> str | None:
+    """W, or a width computed from it, goes negative, and nothing is wrong until rounding can explain that."""
+    judge, probes, base = search.judge, search.probes, search.base
+    broken = np.zeros(len(probes.rows), bool)
+    if scores := probes.logged.get("scores"):
+        broken |= scores.present & np.isnan(scores.values).any(axis=1)
+    if W := probes.logged.get("W"):
+        finite = W.present & np.isfinite(W.values).all(axis=(1, 2))
+        broken[finite] |= np.linalg.eigvalsh(W.values[finite] / 2 + W.values[finite].mT / 2)[:, 0] <= 0
+    if not broken.any():
+        return None
+    replay = rerun(base, judge.window, probes)
+    conditioning = replay.outlook.conditioning if replay.outlook else np.zeros(len(probes.rows))
+    if len(replay.after):
+        conditioning = np.maximum(conditioning, replay.models.conditioning[replay.after])
+    first = int(np.argmax(broken))
+    rounding = float(np.finfo(base.dtype).eps) * conditioning
+    if not rounding[first] >= 0.1 or (rounding[search.wrong] < CAP / 100).any():
+        return None
+    for name in ("V", "b"):  # plain sums keep their accuracy
+        if name in probes.logged and search.baseline.wrong[name].any():
+            return None
+    if W and not _steps_are_sound(search, first, replay.models.V[replay.after]):
+        return None
+    return (
+        f"Rounding has cost W its positive definiteness by round {judge.window.rounds[probes.rows[first]]}, "
+        f"where ‖V‖/λ = {conditioning[first]:.1e} is too much for {base.dtype}"
+    )
+
+
+def _steps_are_sound(search: Search, last: int, V: Floats) -> bool:
+    """Whether each logged W up to probe `last` is, but for rounding, an inverse of V or a Sherman–Morrison step."""
+    window, base, logged = search.judge.window, search.base, search.probes.logged["W"]
+    size = V.shape[1]
+    unit = 4 * (size + 2) * float(np.finfo(base.dtype).eps)
+    blocks = window.chosen * base.disjoint
+    known = {
+        int(row): W for row, W in zip(search.probes.rows[logged.present], logged.values[logged.present], strict=True)
+    }
+    for probe in np.flatnonzero(logged.present[: last + 1]):
+        row, W = int(search.probes.rows[probe]), logged.values[probe]
+        if np.abs(W @ V[probe] - np.eye(size)).max() <= unit * (np.abs(W) @ np.abs(V[probe])).max() < size:
+            continue
+        earlier = np.flatnonzero(blocks[:row] == blocks[row])
+        old = known.get(int(earlier[-1])) if len(earlier) else None if window.start else np.eye(size) / base.lam
+        if old is None or not window.update[: row + 1].all():
+            continue
+        a = base.features(window.actions[row, window.chosen[row]])
+        gain, reach = old @ a, (np.abs(old) @ np.abs(a)).max()
+        pull = np.abs(gain).max() / abs(1 + a @ gain)
+        slack = unit * (np.abs(old).max() + 2 * pull * reach + pull**2 * reach * np.abs(a).sum())
+        if not np.abs(W - old + np.outer(gain, a @ old) / (1 + a @ gain)).max() <= slack:
+            return False
+    return True

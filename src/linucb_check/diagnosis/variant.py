@@ -1,0 +1,264 @@
+"""LinUCB in plain float64, with a switch for each way in which it has been got wrong.
+
+The diagnosis replays a trace through these formulas, many rounds at once; the faulty learners play them round by round.
+Everything starts from Gram matrices of the rows [features, 1, reward], which hold V, b and the number of updates.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.settings import Settings
+
+Floats = NDArray[np.float64]
+# Scores of untrained arms. No trained arm reaches 1e30, and a learner with an unknown rule needs some score to play.
+_STAND_INS = {"zero": 0.0, "first": 1e30, "unknown": 2.5}
+
+
+def _scoring(default: Any) -> Any:
+    """A switch that leaves the learned state alone."""
+    return field(default=default, metadata={"scoring": True})
+
+
+@dataclass(frozen=True)
+class Models:
+    """A stack of ridge regressions, one for each Gram matrix."""
+
+    V: Floats
+    b: Floats
+    W: Floats
+    theta: Floats  # as the scores use it
+    logged_theta: Floats
+    trained: Flags
+    singular: Flags  # no inverse exists, and W is a stand-in
+    conditioning: Floats
+    b_spread: Floats  # at least Σ|X||A|, which limits the rounding of b
+    theta_spread: Floats  # the same, carried through |W|
+
+    @cached_property
+    def logdet(self) -> Floats:
+        return np.linalg.slogdet(self.V).logabsdet
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What the models say about the offers of m rounds: (m, K) arrays unless noted."""
+
+    models: Models
+    index: Indices  # (m, blocks): the place in the stack of each round's models
+    features: Floats  # (m, K, d)
+    mean: Floats
+    variance: Floats  # aᵀWa
+    spread: Floats
+    trained: Flags
+    singular: Flags
+    conditioning: Floats  # (m,)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The defaults are textbook LinUCB."""
+
+    lam: float
+    disjoint: bool = False
+    dtype: str = "float64"
+    intercept: str = "none"
+    constant_column: int | None = None  # a logged feature that never varies: an intercept added by hand
+
+    # Which rows reach which model
+    target: Literal["chosen", "next", "previous", "first", "last", "earlier", "all"] = "chosen"
+    V_weight: float = 1
+    b_weight: float = 1
+    skips_zero_rewards: bool = False
+    missed: tuple[int, ...] = ()  # rounds
+    doubled: tuple[int, ...] = ()
+    gamma: float = 1
+    # When the scores get to see them
+    period: int = 1
+    phase: int = 0
+    period_per_arm: bool = False
+    unrefreshed: tuple[int, ...] = ()  # rounds
+    logs_fresh_sums: bool = False
+    # How sums become a model
+    inverted: Literal["", "everywhere", "state", "inverse"] = ""
+    lam_decays: bool = False
+    inner_product: bool = False
+    free_intercept: bool = False
+    theta_lags: Literal["", "both", "W", "b", "logged", "forever"] = ""
+    # The radius
+    rule: str | None = _scoring("fixed")
+    alpha: float = _scoring(1.0)
+    delta: float = _scoring(0.05)
+    m2: float = _scoring(1.0)
+    sigma: float = _scoring(1.0)
+    floor: bool = _scoring(True)
+    log_base: float = _scoring(np.e)
+    radius_factor: float = _scoring(1.0)
+    radius_power: float = _scoring(1.0)
+    logged_radius_power: float = _scoring(1.0)
+    logged_beta_power: float = _scoring(2.0)
+    overflows: tuple[str, ...] = _scoring(())  # which of det, logdet and radius go through a plain determinant
+    # The score
+    mean_weight: float = _scoring(1.0)
+    width_power: float = _scoring(0.5)
+    noise: float = _scoring(0.0)
+    untrained: Literal["", "lam", "identity", "no_intercept", "zero", "first", "unknown"] = _scoring("")
+
+    @classmethod
+    def declared(cls, settings: Settings) -> "Variant":
+        numbers: dict[str, Any] = {
+            name: float(value)
+            for name in ("lam", "alpha", "delta", "m2", "sigma")
+            if (value := getattr(settings, name)) is not None
+        }
+        return cls(
+            disjoint=settings.model == "disjoint",
+            dtype="float32" if settings.dtype == "float32" else "float64",
+            intercept=settings.intercept,
+            rule=settings.radius_rule,
+            **numbers,
+        )
+
+    def learning(self) -> "Variant":
+        """The part that decides the state: equal for variants that differ only in how they score."""
+        return replace(self, **_SOUND_SCORING)
+
+    @property
+    def intercept_column(self) -> int | None:
+        return {"first": 0, "last": -1}.get(self.intercept, self.constant_column)
+
+    @property
+    def ridge(self) -> float:
+        return 1 / self.lam if self.inverted else self.lam
+
+    def features(self, actions: Floats) -> Floats:
+        """The actions with their intercept."""
+        ones = np.ones((*actions.shape[:-1], 1))
+        return np.concatenate([actions, ones], axis=-1)[..., self._columns(actions.shape[-1])]
+
+    def rows(
+        self, rounds: Indices, actions: Floats, count: Indices, chosen: Indices, earlier: Indices, reward: Floats
+    ) -> tuple[Indices, Floats]:
+        """The model that each round updates, and the row it adds. `earlier` is the choice of the round before."""
+        first, last = np.zeros_like(chosen), count - 1
+        moved = {"next": chosen + 1, "previous": chosen - 1, "first": first, "last": last, "earlier": earlier}
+        index = moved.get(self.target, chosen) % count
+        block = index if self.disjoint and self.target != "all" else first
+        features = actions[np.arange(len(chosen)), chosen if self.disjoint else index]
+        rows = np.column_stack([features, np.ones(len(chosen)), reward])
+        if self.skips_zero_rewards:
+            rows[reward == 0] = 0
+        for events, weight in ((self.missed, 0.0), (self.doubled, 2.0)):
+            if events:
+                rows[np.isin(rounds, events)] *= np.sqrt(weight)
+        return block, rows
+
+    def last_refresh(self, updates: Indices) -> Indices:
+        """How many of that many updates the scores have seen."""
+        return np.maximum(updates - (updates - self.phase) % self.period, 0)
+
+    def models(self, gram: Floats, older: Indices) -> Models:
+        """`older[i]` is the place in the stack of model i before its latest update."""
+        one = gram.shape[-1] - 2
+        columns = self._columns(one)
+        sums, updates = gram[:, columns[:, None], columns], gram[:, one, one]
+        b_spread = np.sqrt(np.diagonal(sums, axis1=1, axis2=2) * gram[:, -1, -1:])
+        if self.inner_product:
+            sums = np.trace(sums, axis1=1, axis2=2)[:, None, None] * np.ones_like(sums)
+        prior = np.tile(np.eye(len(columns)), (len(gram), 1, 1))
+        if self.lam_decays:  # the discounted count is (1 − γⁿ)/(1 − γ)
+            prior *= np.maximum(1 - (1 - self.gamma) * updates, 0)[:, None, None]
+        trained = updates > 0
+        if self.free_intercept:
+            prior[trained, self.intercept_column, self.intercept_column] = 0
+        V, b = self.ridge * prior + self.V_weight * sums, self.b_weight * gram[:, columns, -1]
+        W = np.linalg.inv(V)
+        if self.inverted == "inverse":
+            V = self.lam * prior + sums
+        old_W, old_b = self.theta_lags in ("both", "W"), self.theta_lags in ("both", "b")
+        theta = np.vecdot(W[older] if old_W else W, (b[older] if old_b else b)[:, None]) * (
+            self.theta_lags != "forever"
+        )
+        largest_W = np.maximum(np.abs(W).max(axis=(1, 2)), 1 / self.ridge)
+        return Models(
+            V=V,
+            b=b,
+            W=W,
+            theta=theta,
+            logged_theta=theta[older] if self.theta_lags == "logged" else theta,
+            trained=trained,
+            singular=~trained & self.free_intercept,
+            conditioning=np.abs(V).sum(axis=2).max(axis=1) * largest_W,
+            b_spread=b_spread,
+            theta_spread=np.vecdot(np.abs(W), b_spread[:, None]),
+        )
+
+    def outlook(self, models: Models, index: Indices, actions: Floats) -> Outlook:
+        features = self.features(actions)
+        by_block = features.reshape(*index.shape, -1, features.shape[2])
+        return Outlook(
+            models=models,
+            index=index,
+            features=features,
+            mean=np.vecdot(features, models.theta[index]),
+            variance=np.vecdot((by_block @ models.W[index]).reshape(features.shape), features),
+            spread=np.vecdot(np.abs(features), models.theta_spread[index]),
+            trained=np.broadcast_to(models.trained[index], features.shape[:2]),
+            singular=np.broadcast_to(models.singular[index], features.shape[:2]),
+            conditioning=models.conditioning[index].max(axis=1),
+        )
+
+    def radii(self, outlook: Outlook, logged: Floats) -> tuple[Floats, dict[str, Floats]]:
+        """The multiplier of each round's bonus, and the `radius` and `beta` that would be logged."""
+        radius = logged if self.rule == "logged" else np.full(len(logged), self.alpha)
+        if self.rule == "theorem":
+            start = self.ridge if self.inverted in ("everywhere", "state") else self.lam
+            logdet = outlook.models.logdet[outlook.index]
+            growth = (logdet - outlook.features.shape[2] * np.log(start)).sum(axis=1)
+            if "radius" in self.overflows:
+                growth[~np.isfinite(self.in_range(logdet)).all(axis=1)] = np.inf
+            logs = (2 * np.log(1 / self.delta) + growth) / np.log(self.log_base)
+            bias = np.sqrt(self.ridge if self.inverted == "everywhere" else self.lam) * self.m2
+            radius = np.maximum(bias + self.sigma * np.sqrt(logs), float(self.floor))
+        radius = radius * self.radius_factor
+        shown = {"radius": np.abs(radius) ** self.logged_radius_power, "beta": radius**self.logged_beta_power}
+        return radius**self.radius_power, shown
+
+    def scores(self, outlook: Outlook, radius: Floats) -> tuple[Floats, Flags]:
+        """The scores, and which of them this variant predicts at all."""
+        variance = outlook.variance
+        if self.untrained in ("lam", "identity", "no_intercept"):
+            features = outlook.features
+            if self.untrained == "no_intercept" and self.intercept_column is not None:
+                features = np.delete(features, self.intercept_column, axis=2)
+            scale = {"lam": self.lam, "identity": 1}.get(self.untrained, 1 / self.ridge)
+            variance = np.where(outlook.trained, variance, scale * np.vecdot(features, features))
+        scores = self.mean_weight * outlook.mean + radius[:, None] * (self.noise + variance) ** self.width_power
+        if self.untrained in _STAND_INS:
+            scores = np.where(outlook.trained, scores, _STAND_INS[self.untrained])
+        return scores, outlook.trained if self.untrained == "unknown" else ~outlook.singular
+
+    def state(self, name: str, models: Models, index: Indices, fresh: Indices) -> Floats:
+        """A field as it would be logged after an update, with `det` as its logarithm. `fresh` ignores any batching."""
+        if name in ("det", "logdet"):
+            return self.in_range(models.logdet[index]) if name in self.overflows else models.logdet[index]
+        if name in ("V", "b") and self.logs_fresh_sums:
+            index = fresh
+        return {"V": models.V, "b": models.b, "W": models.W, "theta": models.logged_theta}[name][index]
+
+    def in_range(self, logdet: Floats) -> Floats:
+        """The logarithm of a determinant that was held as a plain float."""
+        limits = np.finfo(self.dtype)
+        return np.select([logdet > np.log(limits.max), logdet < np.log(limits.tiny)], [np.inf, -np.inf], logdet)
+
+    def _columns(self, features: int) -> Indices:
+        """Which entries of a row [features, 1, reward] the model uses."""
+        plain = list(range(features))
+        return np.array({"first": [features, *plain], "last": [*plain, features]}.get(self.intercept, plain))
+
+
+_SOUND_SCORING: dict[str, Any] = {switch.name: switch.default for switch in fields(Variant) if switch.metadata}
