@@ -126,8 +126,9 @@ def test_jsonl_as_people_save_it(content, saved, rounds_of):
         (HEADER + ROUND.replace("0.5", "1" * 30_000), "line 2: .*limit of 20,000 digits"),
         (HEADER + json.dumps({"action": [0] * 2001, "reward": 0}), "limit of 2,000"),
         (HEADER + json.dumps(READ | {"actions": [[0]] * 100_001}), "limit of 100,000"),
+        (HEADER + ROUND + '{"actions": [' + "[]," * 300_000, "line 3: .*limit of 250,000 lists"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_jsonl_names_the_file_and_the_place(content, message, saved):
     with pytest.raises(lc.InputError, match=f"run.jsonl: .*{message}"):

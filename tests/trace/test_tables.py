@@ -125,6 +125,13 @@ def test_columns_by_name_pattern_range_and_position(header, options, saved, roun
     assert rounds_of(lc.read_trace(path, **DISJOINT, **options)) == WIDE_ROUNDS
 
 
+def test_a_column_with_the_name_of_a_field_can_be_ignored(saved, rounds_of):
+    path = saved("run.csv", "x0,reward,radius,update\n1,0,5,Monday\n")
+    trace = lc.read_trace(path, **BASE, ignore="radius,update")
+    assert rounds_of(trace) == [{"actions": [[1]], "chosen": 0, "reward": 0, "offered": False}]
+    assert "Ignored columns: radius, update" in trace.notes[0]
+
+
 def test_numpy_savetxt(tmp_path, rounds_of):
     np.savetxt(tmp_path / "run.txt", [[*x, arm, reward] for x, arm, reward in ROWS], header="x0 x1 chosen reward")
     assert rounds_of(lc.read_trace(tmp_path / "run.txt", **DISJOINT)) == WIDE_ROUNDS
@@ -219,11 +226,12 @@ def test_bad_tables_name_the_cause(text, options, message, saved):
     [
         (WIDE[:-8], DISJOINT | {"arms": 3}, WIDE_ROUNDS[:2]),
         (WIDE[:-4], DISJOINT | {"arms": 3}, WIDE_ROUNDS[:2]),
+        (gzip.compress(WIDE.encode(), 0)[:-10], DISJOINT | {"arms": 3}, WIDE_ROUNDS[:2]),
         (LONG[:-6], BASE, LONG_ROUNDS[:2]),
         (LONG[:-10], BASE, LONG_ROUNDS[:2]),
         (LONG + "6,1", BASE, LONG_ROUNDS),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_cut_off_table(text, options, whole, saved, rounds_of):
     with pytest.raises(lc.InputError, match=r"line \d.*cut off.*--whole-rounds"):
@@ -232,7 +240,7 @@ def test_a_cut_off_table(text, options, whole, saved, rounds_of):
 
 
 FRAMES = {
-    "pandas": lambda text: pd.read_csv(io.StringIO(text), float_precision="round_trip"),
+    "pandas": lambda text: pd.read_csv(io.StringIO(text)),
     "pandas nullable": lambda text: FRAMES["pandas"](text).convert_dtypes(),
     "pandas objects": lambda text: FRAMES["pandas"](text).astype(object),
     "pandas categories": lambda text: FRAMES["pandas"](text).astype({"chosen": "category"}),

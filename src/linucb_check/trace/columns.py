@@ -89,6 +89,9 @@ def _item_count(name: str, found: tuple[int, ...], shape: tuple[int, ...], index
 
 def _from_lists(name: str, given: Sequence[Any], shape: tuple[int, ...], from_json: bool) -> tuple[Any, Numbers]:
     """All rounds at once. Raises ValueError on anything unusual, for `_one_by_one` to read or to explain."""
+    if set(map(type, given)) == {np.ndarray} and {array.dtype.kind for array in given} == {"f"}:
+        column = _from_array(name, np.array(given), shape)
+        return column.lengths, column.values
     counts: Any = 1
     for size in (None,) * (name in PER_ACTION_FIELDS) + shape:
         if not set(map(type, given)) <= {list, tuple}:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from linucb_check.errors import InputError
+from linucb_check.trace import limits
 from linucb_check.trace.action_sets import action_set_to_json
 from linucb_check.trace.batch import ActionSet, Indices
 from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk, Column
@@ -49,7 +50,7 @@ class JsonLines(Source):
             if not self.first_round and not self.header_line:
                 raise InputError(f'line {line} is neither a round nor the settings, which are {{"settings": {{...}}}}.')
             if not is_gzipped(self.path):
-                self.rounds_hint = max(1, self.path.stat().st_size // (len(msgspec.json.encode(record)) + 1))
+                self.rounds_hint = max(1, self.path.stat().st_size // (len(repr(record)) + 1))
             return
         raise InputError(NO_ROUNDS)
 
@@ -79,6 +80,10 @@ class JsonLines(Source):
             for block in text_blocks(self.path, size):
                 data = block.encode()
                 count = count_lines(data)
+                # Only a block's last line can be long. Millions of lists would take seconds to decode.
+                last = data.rfind(b"\n", 0, -1) + 1
+                if len(data) - last > limits.LINE_LISTS and (problem := _too_many_lists(data[last:])):
+                    raise InputError(f"line {line + count_lines(data[:last])}: {problem}")
                 try:
                     records = decoder.decode_lines(data)
                 except (msgspec.DecodeError, RecursionError):  # msgspec refuses NaN
@@ -110,6 +115,15 @@ class JsonLines(Source):
             lines.append(line)
             records.append(record)
         return np.array(lines, np.intp), records
+
+
+def _too_many_lists(line: bytes) -> str | None:
+    if line.count(b"[") + line.count(b"{") <= limits.LINE_LISTS:
+        return None
+    return (
+        f"the line is past the limit of {limits.LINE_LISTS:,} lists. A round may offer {limits.ACTIONS:,} actions, "
+        f"and a field may be nested {limits.NESTING} deep."
+    )
 
 
 def header(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,7 +159,10 @@ def _field_to_json(name: str, value: Any) -> Any:
 
 def _line(record: Mapping[str, Any], all_finite: bool) -> bytes:
     # msgspec is ten times as fast, but writes NaN as null.
-    return (msgspec.json.encode(record) if all_finite else json.dumps(record, separators=(",", ":")).encode()) + b"\n"
+    line = msgspec.json.encode(record) if all_finite else json.dumps(record, separators=(",", ":")).encode()
+    if len(line) >= limits.LINE_CHARACTERS:
+        raise InputError(f"JSONL cannot hold this trace: {LongLineError()}")
+    return line + b"\n"
 
 
 def round_values(name: str, column: Column) -> list[Any]:

@@ -6,6 +6,7 @@ ROUND_CELLS = 20_000_000  # actions times features in a round
 STATE_CELLS = 100_000_000  # arms times features squared, in the disjoint model
 BOX_FEATURES = 12  # the 2^d vertices of a box are enumerated
 LINE_CHARACTERS = 32 * 2**20
+LINE_LISTS = 250_000
 COLUMNS = 50_000
 NESTING = 3  # of a field's lists
 DIGITS = 20_000

@@ -31,6 +31,8 @@ def named(name: str | None) -> Iterator[None]:
         raise InputError(f"{name}: {error}") from None
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror or error}. Check the path.") from None
+    except MemoryError:
+        raise InputError(f"{name or 'the trace'}: a round or a setting is too large for this memory.") from None
 
 
 class Trace:
@@ -160,7 +162,7 @@ class Trace:
                     self._source.notes["scores"] = "Scores are ignored in rounds whose offer was not logged."
                 cells += chunk.cells + (batch.actions.size if batch.actions.flags.owndata else 0)
                 cache.append((chunk, batch))
-                if cells > _CACHED_CELLS:
+                if cells > _CACHED_CELLS and not self._source.keep_chunks:
                     cache.clear()
                 rounds += chunk.size
                 yield chunk, batch

@@ -146,7 +146,7 @@ def _check(name: str, array: _Array, is_field: bool, stored: int) -> None:
         raise InputError(f"{name} has the dtype {array.dtype}. Save it as real numbers.")
     if min(array.shape, default=1) < 1 or stored < array.offset + array.bytes:
         raise InputError(f"{name} has the shape {array.shape}, but not the data for it. Save the archive again.")
-    if (array.round_bytes if is_field else array.bytes) > 8 * limits.ROUND_CELLS:
+    if math.prod(array.shape[is_field:]) * max(8, array.dtype.itemsize) > 8 * limits.ROUND_CELLS:
         raise InputError(f"{name} is past the limit of {limits.ROUND_CELLS:,} numbers{' a round' * is_field}.")
 
 

@@ -94,7 +94,7 @@ def _parse(name: str, value: Any) -> Any:
             raise InputError(f"{shown(value)} is not a list")
         if not 0 < len(labels) == len(set(map(str, labels))):
             raise InputError("it must name each arm once")
-        return [str(label) for label in labels]
+        return [str(label).encode(errors="backslashreplace").decode() for label in labels]
     if name in ("theta_star", "actions"):
         array = as_numbers(value)
         if not finite(array).all():

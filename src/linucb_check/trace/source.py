@@ -50,6 +50,7 @@ class Source(ABC):
         self.first_round: dict[str, tuple[int, ...]] = {}  # the shape of each field
         self.first_line: int | None = None
         self.single_precision = False
+        self.keep_chunks = False  # however many: they are slow to make, and smaller than the source
         self.rounds_hint: int | None = None
         self.notes: dict[str, str] = {}  # by topic, so that a second pass repeats nothing
 
@@ -124,6 +125,7 @@ class Arrays(Source):
                 raise InputError(f"{name} is {shown(value)}, but must have an entry for each round.")
         self.rounds = self.rounds_hint = common_length({name: len(values) for name, values in self.fields.items()})
         self.fields |= {name: np.broadcast_to(value, self.rounds) for name, value in constants.items()}
+        self.keep_chunks = any(isinstance(self.fields.get(name), list) for name in ("actions", "context", "action"))
         first = {name: values[0] for name, values in self.fields.items()}
         self.first_round = {name: leading_shape(value) for name, value in first.items() if value is not None}
         self.single_precision = any(is_single_precision(self.fields.get(name)) for name in COMPUTED_FIELDS)

@@ -51,7 +51,7 @@ class _UpToTheCut(io.RawIOBase):
 def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]:
     """Blocks of about `size` characters that end in "\\n". A last line that does not comes as a block of its own.
 
-    So does "", at the end of a gzip stream that is cut off between lines.
+    Where a gzip stream is cut off, "" stands for the line that it was in.
     """
     with path.open("rb") as file:
         unzipped = _UpToTheCut(file) if is_gzipped(path) else None
@@ -68,8 +68,8 @@ def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]
                         yield block[:end]
                     if len(block) - end >= limits.LINE_CHARACTERS:
                         raise LongLineError
-                    yield block[end:]
-                    return
+                    if not (unzipped and unzipped.cut):
+                        yield block[end:]
         except (gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"the gzip data is damaged ({error}). Copy or compress the file again.") from None
         if unzipped and unzipped.cut:

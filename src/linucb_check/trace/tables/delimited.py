@@ -130,6 +130,9 @@ class Delimited(Table):
                         continue
                 if text is None and not held:
                     return
+                if text == "" and held:
+                    yield np.arange(line, line := line + count_lines(held)), held
+                    held = b""
                 data, held = held + (text or "").encode(), b""
                 if text and b'"' in data and data.count(b'"') % 2 and len(data) < 8 * max(size, _SAMPLE):
                     held = data

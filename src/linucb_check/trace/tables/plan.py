@@ -58,7 +58,7 @@ class Plan:
 
         table.settle_mark([roles.reward, *(column for column in roles.features if column not in roles.one_hot)])
         whole = {name: roles.peek(name) for name in ("actions", "context", "action", "action_set", "scores", *_STATE)}
-        self.first = table.sample([*roles.taken, *(column for column in whole.values() if column is not None)])
+        self.first = table.sample([*roles.used(), *(column for column in whole.values() if column is not None)])
         self.long = self._is_long()
         self._take_nested(whole)
         self.categories = self._categories()

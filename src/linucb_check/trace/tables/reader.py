@@ -90,14 +90,14 @@ class Tabular(Source):
         if line := self.table.open_line:
             if self.table.whole_rounds:
                 self.notes["cut"] = f"Line {line} has no line end, and was left out."
-            elif len(self.table.names) - 1 in roles.taken:
+            elif len(self.table.names) - 1 in roles.used():
                 self.notes["cut"] = f"Line {line} has no line end. If a crash cut it short, pass --whole-rounds."
 
     def _rows(self, layout: Layout, names: RoundNames | None) -> Iterator[Chunk]:
         plan, roles = self.plan, self.plan.roles
         lookup = plan.arms.lookup() if plan.arms else {}
         step = max(1, _CHUNK_CELLS // layout.features)  # one-hot columns widen a block
-        for start, block in numbered_blocks(self.table, roles.taken.keys() - {roles.header}, self.numeric):
+        for start, block in numbered_blocks(self.table, roles.used(), self.numeric):
             for low in range(0, block.size, step):
                 part = block if block.size <= step else block.part(low, low + step)
                 with at_rows(self.table, part, start + low):

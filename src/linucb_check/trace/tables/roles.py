@@ -13,7 +13,7 @@ from linucb_check.trace.settings import flag
 HEADER_COLUMN = "linucb_check"  # in the tables that we write, its first cell holds the settings and the format version
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 _FEATURE = re.compile(r"x[_ .]?(\d{1,9})")
-_OPTIONS = ("features", "one_hot", "chosen", "reward", "round")
+_OPTIONS = ("features", "one_hot", "chosen", "reward", "round", "ignore")
 _USUAL = {name.casefold() for name in (*ROUND_FIELDS, "round", "score", "arm", HEADER_COLUMN)}
 
 
@@ -61,8 +61,9 @@ class Roles:
         self.first_position = int(str(len(names)) in ends - set(self.names) and "0" not in ends)
         self.by_position = False
 
+        self._many("ignore", options.get("ignore", ()), ())
         asked = {role: self._one(role, options[role]) for role in ("chosen", "reward", "round") if role in options}
-        self.header = self.named(HEADER_COLUMN)
+        self.named(HEADER_COLUMN)
         self.one_hot = self._many("one_hot", options.get("one_hot", ()), self.taken)
         self.chosen, self.reward, self.round = (
             asked[role] if role in asked else self.named(role) for role in ("chosen", "reward", "round")
@@ -81,7 +82,10 @@ class Roles:
         return f"The columns are {listed(self.names, 12)}."
 
     def unused(self) -> list[str]:
-        return [name for column, name in enumerate(self.names) if column not in self.taken and name]
+        return [name for column, name in enumerate(self.names) if self.taken.get(column, "ignore") == "ignore" and name]
+
+    def used(self) -> list[int]:
+        return [column for column, role in self.taken.items() if role not in ("ignore", HEADER_COLUMN)]
 
     def peek(self, name: str) -> int | None:
         """The free column of this name, in any letter case."""

@@ -101,6 +101,8 @@ class Parquet(Table):
         try:
             with pyarrow.parquet.ParquetFile(self.file.path, buffer_size=2**16, pre_buffer=False) as parquet:
                 yield parquet
+        except MemoryError:
+            raise
         except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
             cause = " ".join(str(error).split())[:200].rstrip(".")
             raise InputError(f"not a whole Parquet file ({cause}). Export it again.") from None
