@@ -176,8 +176,8 @@ def test_an_unclear_order_is_refused_with_scores_and_with_later_settings(saved):
 
 
 def test_a_long_disjoint_table_is_ordered_by_its_arm_column(saved, rounds_of):
-    text = "round,arm,x0,chosen,reward\nr9,b,1,TRUE,5\nr9,a,2,FALSE,\nr1,a,3,true,6\nr1,b,4,false,\n"
-    assert rounds_of(lc.read_trace(saved("run.csv", text), **DISJOINT)) == [
+    text = "round,item,x0,chosen,reward\nr9,b,1,TRUE,5\nr9,a,2,FALSE,\nr1,a,3,true,6\nr1,b,4,false,\n"
+    assert rounds_of(lc.read_trace(saved("run.csv", text), **DISJOINT, arm="item")) == [
         {"actions": [[2], [1]], "chosen": 1, "reward": 5},
         {"actions": [[3], [4]], "chosen": 0, "reward": 6},
     ]
@@ -206,6 +206,7 @@ def test_one_hot_and_the_note_on_how_it_was_read(saved, rounds_of):
         (WIDE.replace("x1", "reward"), DISJOINT, "2 columns are named reward"),
         (WIDE.replace("reward", "click"), DISJOINT, "--reward.*x0, x1, chosen, click"),
         (WIDE, DISJOINT | {"features": "x0:reward"}, "both chosen and features"),
+        ("x0,chosen,reward,score_1,score_2,score_3\n1,1,0,1,2,3\n", DISJOINT, "3 score columns.*--arms"),
         (WIDE.partition("\n")[2], DISJOINT, "no header"),
         (WIDE.partition("\n")[0], DISJOINT, "no rounds"),
         (LONG.replace("1,0.1,0", "1,0.1,1"), BASE, r"line 2 \(round 1\): 2 of its 2 rows"),
@@ -213,7 +214,7 @@ def test_one_hot_and_the_note_on_how_it_was_read(saved, rounds_of):
         (LONG.replace("2,3,1", "7,3,1"), BASE, "line 5: round falls from 7 to 5"),
         (LONG.replace("0,,8", "0,,"), BASE, r"round 3\): scores has 2 numbers for 3"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_bad_tables_name_the_cause(text, options, message, saved):
     with pytest.raises(lc.InputError, match=f"run.csv: .*{message}"):

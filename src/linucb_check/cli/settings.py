@@ -85,6 +85,7 @@ _READING = [
     click.option("--chosen", metavar="COLUMN", help="The arm played, or the mark of the row played."),
     click.option("--reward", metavar="COLUMN", help="The reward."),
     click.option("--round", metavar="COLUMN", help="The round. If it repeats, each row is an offered action."),
+    click.option("--arm", metavar="COLUMN", help="Which arm a row is, in a long table of the disjoint model."),
     click.option("--ignore", metavar="COLUMNS", help="Columns not to read, though they have the name of a field."),
     click.option(
         "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, if a table leaves it open."

@@ -15,16 +15,16 @@ from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
 from linucb_check.trace.source import File, Source
 from linucb_check.trace.text import parse_json, starts_like_json, text_blocks
 
-TABLE_OPTIONS = ("features", "one_hot", "chosen", "reward", "round", "ignore", "decimal")
+TABLE_OPTIONS = ("features", "one_hot", "chosen", "reward", "round", "arm", "ignore", "decimal")
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False, **options: Any) -> Trace:
     """Open a JSONL, NPZ, CSV, TSV or Parquet file, "-" for standard input, or a pandas, polars or Arrow table.
 
-    The keywords are settings, and for a table `features`, `one_hot`, `chosen`, `reward`, `round`, `ignore` and
-    `decimal`. They win over `settings` (a mapping, or the path of a JSON object), which wins over the file's own.
-    `whole_rounds` leaves out a last line that a crash has cut off. A file's rounds are read, and their faults
+    The keywords are settings, and for a table `features`, `one_hot`, `chosen`, `reward`, `round`, `arm`, `ignore`
+    and `decimal`. They win over `settings` (a mapping, or the path of a JSON object), which wins over the file's
+    own. `whole_rounds` leaves out a last line that a crash has cut off. A file's rounds are read, and their faults
     raised as `InputError`, when they are used.
     """
     refuse_unknown(options, SETTING_NAMES + TABLE_OPTIONS)

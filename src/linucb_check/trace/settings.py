@@ -61,7 +61,7 @@ def refuse_unknown(names: Iterable[str], known: Sequence[str] = SETTING_NAMES) -
     for name in names:
         if name not in known:
             folded = str(name)[:100].lower()
-            near = [_USUAL_NAMES[folded]] if folded in _USUAL_NAMES else get_close_matches(folded, known, 1, 0.5)
+            near = [_USUAL_NAMES[folded]] if folded in _USUAL_NAMES else get_close_matches(folded, known, 1, 0.65)
             remedy = f"Did you mean {near[0]}?" if near else f"The names are {', '.join(known)}."
             raise InputError(f"unknown setting {shown(name)}. {remedy}")
 

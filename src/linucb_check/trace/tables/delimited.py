@@ -21,7 +21,7 @@ from linucb_check.trace.tables.table import Block, Cells, DecimalMark, Table, wh
 from linucb_check.trace.text import CutOffError, LongLineError, count_lines, is_gzipped, text_blocks
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_BLOCK = 2**20  # characters
+_BLOCK = 2**22  # characters
 _TITLE_LINES = 100
 _SAMPLE = 2**15
 _ENOUGH_SIGNS = 50
@@ -134,7 +134,7 @@ class Delimited(Table):
                     yield np.arange(line, line := line + count_lines(held)), held
                     held = b""
                 data, held = held + (text or "").encode(), b""
-                if text and b'"' in data and data.count(b'"') % 2 and len(data) < 8 * max(size, _SAMPLE):
+                if text and b'"' in data and data.count(b'"') % 2 and len(data) < 4 * max(size, _SAMPLE):
                     held = data
                     continue
                 count = count_lines(data)

@@ -63,9 +63,13 @@ class Plan:
         self._take_nested(whole)
         self.categories = self._categories()
         self.vector = self._take_features("features" in options)
-        self.arm = roles.named("arm") if self.long and self.disjoint else None
+        self.arm = roles.given_or_named("arm") if self.long and self.disjoint else None
+        if "arm" in options and not (self.long and self.disjoint):
+            raise InputError("--arm is for a long table under --model disjoint. In a wide one, name it with --chosen.")
         self.arms = self._arms()
-        self._take_logged()
+        self._take_scores()
+        self._take_state()
+        self._refuse_unclear_order()
 
     def numeric_columns(self) -> list[int]:
         """Those that a text reader may take as floats at once, to judge by the first rows."""
@@ -124,8 +128,8 @@ class Plan:
                 continue
             cells = self.first.columns[column]
             with at_rows(self.table, self.first, 0):
-                is_empty = not holds_lists(cells) and not any(distinct(cells, field, read_label)[0])
-                if field == "action_set" or holds_lists(cells) or is_empty:
+                # A column that starts empty may hold lists further down.
+                if field == "action_set" or holds_lists(cells) or set(distinct(cells, field, read_label)[0]) == {None}:
                     self.nested[field] = column
                     self.roles.taken[column] = field
                     if (value := self._first_cell(column)) is not None:
@@ -212,26 +216,34 @@ class Plan:
             raise InputError(f"column {self.name(column)} is empty. It needs the arm played in each round.")
         return found_arms(seen, count, self.name(column))
 
-    def _take_logged(self) -> None:
+    def _take_scores(self) -> None:
         roles = self.roles
         if self.long:
-            scores = [column for name in ("score", "scores") if (column := roles.named(name)) is not None][:1]
-        else:
-            count = len(self.arms.labels) if self.arms else len(self.settings.get("actions", ()))
-            scores = (count and "scores" not in self.nested and roles.numbered(["score", "scores"], (count,))) or []
-            if not scores and count and roles.peek("score0") and roles.peek("score1"):
-                raise InputError(
-                    f"the score columns are not one for each of {count} arms. Pass their number as --arms."
-                )
-        if scores:
-            self.flat["scores"] = scores
+            if (column := roles.named("score")) is not None or (column := roles.named("scores")) is not None:
+                self.flat["scores"] = [column]
+            return
+        count = len(self.arms.labels) if self.arms else len(self.settings.get("actions", ()))
+        if not count or "scores" in self.nested:
+            return
+        if columns := roles.numbered("scores?", (count,)):
+            self.flat["scores"] = columns
+        elif (found := len(roles.indexed("scores?", 1))) > 1:
+            raise InputError(
+                f"the {found} score columns are not one for each of {count} arms. Pass the number of arms as --arms, "
+                "or --ignore 'score*'."
+            )
+
+    def _take_state(self) -> None:
+        roles = self.roles
         shapes = [shape for name, shape in self.first_round.items() if name in ("actions", "context", "action")]
         shapes += [self.settings["actions"].shape] if "actions" in self.settings else []
         if shapes and shapes[0] and (features := shapes[0][-1]):
             width = features + (self.settings.get("intercept", "none") != "none")
             for field, axes in _STATE.items():
-                if field not in self.nested and (columns := roles.numbered([field], (width,) * axes)):
+                if field not in self.nested and (columns := roles.numbered(field, (width,) * axes)):
                     self.flat[field] = columns
+
+    def _refuse_unclear_order(self) -> None:
         ordered = [name for name in ("theta_star", "actions") if name in self.settings]
         ordered += [name for name in ("scores", "actions") if name in self.flat | self.nested and not self.long]
         if self.arms and not self.arms.certain and ordered:

@@ -13,7 +13,8 @@ from linucb_check.trace.settings import flag
 HEADER_COLUMN = "linucb_check"  # in the tables that we write, its first cell holds the settings and the format version
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 _FEATURE = re.compile(r"x[_ .]?(\d{1,9})")
-_OPTIONS = ("features", "one_hot", "chosen", "reward", "round", "ignore")
+_ONE_COLUMN = ("chosen", "reward", "round", "arm")
+_OPTIONS = ("features", "one_hot", "ignore", *_ONE_COLUMN)
 _USUAL = {name.casefold() for name in (*ROUND_FIELDS, "round", "score", "arm", HEADER_COLUMN)}
 
 
@@ -62,12 +63,10 @@ class Roles:
         self.by_position = False
 
         self._many("ignore", options.get("ignore", ()), ())
-        asked = {role: self._one(role, options[role]) for role in ("chosen", "reward", "round") if role in options}
+        self._asked = {role: self._one(role, options[role]) for role in _ONE_COLUMN if role in options}
         self.named(HEADER_COLUMN)
         self.one_hot = self._many("one_hot", options.get("one_hot", ()), self.taken)
-        self.chosen, self.reward, self.round = (
-            asked[role] if role in asked else self.named(role) for role in ("chosen", "reward", "round")
-        )
+        self.chosen, self.reward, self.round = map(self.given_or_named, ("chosen", "reward", "round"))
         if "features" in options:
             features = self._many("features", options["features"], self.taken.keys() - self.one_hot)
         else:
@@ -97,14 +96,21 @@ class Roles:
             self.taken[column] = name
         return column
 
-    def numbered(self, stems: Sequence[str], shape: tuple[int, ...]) -> list[int] | None:
-        """The free columns of a vector (b0, b1, ...) or a matrix (V0_0, V0_1, ...), if all are there, from 0 or 1."""
-        pattern = re.compile(f"(?:{'|'.join(stems).casefold()})_?" + "_".join([r"(\d{1,9})"] * len(shape)))
-        found = sorted(
+    def given_or_named(self, role: str) -> int | None:
+        return self._asked[role] if role in self._asked else self.named(role)
+
+    def indexed(self, stem: str, axes: int) -> list[tuple[tuple[int, ...], int]]:
+        """The free columns named like b0 or V0_1, in the order of their indices. `stem` is a regular expression."""
+        pattern = re.compile(f"{stem.casefold()}_?" + "_".join([r"(\d{1,9})"] * axes))
+        return sorted(
             (tuple(map(int, match.groups())), column)
             for column, name in enumerate(self.names)
             if column not in self.taken and (match := pattern.fullmatch(folded(name)))
         )
+
+    def numbered(self, stem: str, shape: tuple[int, ...]) -> list[int] | None:
+        """Take the columns of a vector or a square matrix, if all are there, counted from 0 or 1."""
+        found = self.indexed(stem, len(shape))
         size = shape[0] ** len(shape)
         if len(found) != size or found[0][0] not in ((0,) * len(shape), (1,) * len(shape)):
             return None
@@ -112,7 +118,7 @@ class Roles:
         wanted = [divmod(entry, shape[0])[-len(shape) :] for entry in range(size)]
         if [tuple(index - first for index in indices) for indices, _ in found] != wanted:
             return None
-        self.taken |= {column: stems[0] for _, column in found}
+        self.taken |= {column: stem for _, column in found}
         return [column for _, column in found]
 
     def _unique(self, found: list[int], name: str) -> int:
