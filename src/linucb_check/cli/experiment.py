@@ -1,8 +1,14 @@
 """The flags that `simulate` and `coverage` share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import click
 
 from linucb_check.cli.settings import NUMBER, Command, JsonLike
+from linucb_check.errors import InputError
+from linucb_check.loading import load_callable
 
 _BANDIT = [
     click.option("--dim", type=int, help="Features of an action.  [default: 5]"),
@@ -28,3 +34,18 @@ def bandit_options(command: Command) -> Command:
     for option in reversed(_BANDIT):
         command = option(command)
     return command
+
+
+@contextmanager
+def users_code(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The options with the user's functions loaded. A crash exits 2, since 1 would be a finding."""
+    try:
+        yield options | {name: load_callable(options[name]) for name in ("environment", "selector") if options[name]}
+    except InputError:
+        raise
+    except Exception as error:
+        place = "".join(f" {note}" for note in getattr(error, "__notes__", []))
+        raise InputError(
+            f"the simulation broke off{place}: {type(error).__name__}: {error}. "
+            "Call lc.simulate from Python for the traceback."
+        ) from error

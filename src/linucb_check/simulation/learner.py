@@ -40,11 +40,12 @@ class Learner:
         self._total_growth = 0.0
         self.radius = self._rule(0.0)
 
-    def scores(self, offer: Floats) -> Floats:
-        """U of each row, or of each arm for a context."""
+    def choose(self, offer: Floats) -> tuple[int, Floats]:
+        """The first maximiser of U, and U of each row, or of each arm for a context."""
         seen = (offer[..., None, :] @ self._state)[:, 0] if self._disjoint else offer.dot(self._state[0])
         spread = seen[:, :-1]
-        return seen[:, -1] + self.radius * np.sqrt(np.vecdot(spread, spread))
+        scores = seen[:, -1] + self.radius * np.sqrt(np.vecdot(spread, spread))
+        return int(scores.argmax()), scores
 
     def belief(self, block: int = 0) -> Belief:
         return Belief(self._state[block, :, -1].copy(), self._state[block, :, :-1].copy(), self.radius)

@@ -21,7 +21,7 @@ STATE_FIELDS = ("V", "b", "W", "det", "logdet", "theta")
 class Player(Protocol):
     radius: float
 
-    def scores(self, offer: Floats) -> Any: ...
+    def choose(self, offer: Floats) -> tuple[int, Floats]: ...
     def belief(self) -> Belief: ...
     def update(self, block: int, action: Floats, reward: float) -> None: ...
     def state(self, name: str, block: int) -> Any: ...
@@ -48,8 +48,8 @@ def play(
                 offer = _floats(offer, "offer")
                 _check_offer(offer.shape, blocks, dim)
                 columns["actions" if offer.ndim == 2 else "context"][t] = offer
-                scores = learner.scores(offer)
-                chosen = columns["chosen"][t] = int(scores.argmax())
+                chosen, scores = learner.choose(offer)
+                columns["chosen"][t] = chosen
                 action = offer[chosen] if offer.ndim == 2 else offer
                 if "scores" in log:
                     columns["scores"][t] = scores

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from linucb_check.cli.experiment import bandit_options
+from linucb_check.cli.experiment import bandit_options, users_code
 from linucb_check.cli.settings import NUMBER
 from linucb_check.files import refuse_existing
 
@@ -20,5 +20,7 @@ def command(output: str, force: bool, **options: Any) -> None:
     from linucb_check.simulation import simulate
 
     refuse_existing(output, force)
-    simulate(**options).write(output, overwrite=force)
+    with users_code(options) as loaded:
+        trace = simulate(**loaded)
+    trace.write(output, overwrite=force)
     click.echo(f"Wrote {options['rounds']:,} rounds to {output}.")

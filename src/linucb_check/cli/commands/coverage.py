@@ -1,0 +1,28 @@
+"""`linucb-check coverage`."""
+
+import sys
+from typing import Any
+
+import click
+
+from linucb_check.cli.experiment import bandit_options, users_code
+from linucb_check.cli.sweep import show, sweep_options
+
+
+@click.command("coverage")
+@click.option("--runs", type=int, default=1000, show_default=True, help="Seeded runs, each audited.")
+@bandit_options
+@click.option("--level", type=float, default=0.95, show_default=True, help="The level of the binomial interval.")
+@click.option("--jobs", type=int, help="Local processes.  [default: one a core]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+def command(scheduler: str | None, jobs: int | None, as_json: bool, **options: Any) -> None:
+    """Estimate how often LinUCB leaves its confidence set, beside the δ that the theorem allows.
+
+    This is statistics, not proof. Exits 1 when the whole interval lies above δ, or when a run fails its audit.
+    """
+    from linucb_check.sweeps import coverage
+
+    with users_code(options) as loaded, sweep_options(scheduler, jobs, "runs") as where:
+        result = coverage(**where, **loaded)
+    sys.exit(show(result, as_json))
