@@ -1,0 +1,52 @@
+"""Arb balls: precision as a scope, and conversion to float intervals."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from flint import arb, ctx, fmpq
+
+_PRECISION_LOCK = threading.RLock()  # python-flint has one precision for the whole process
+
+
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    with _PRECISION_LOCK:
+        before, ctx.prec = ctx.prec, bits
+        try:
+            yield
+        finally:
+            ctx.prec = before
+
+
+def rational(number: Any) -> fmpq:
+    """An int, float or Fraction, exactly."""
+    return fmpq(*number.as_integer_ratio())
+
+
+def root(x: arb) -> arb:
+    """The square root of a number known not to be negative, whose ball may reach below zero."""
+    return x.sqrt() if x > 0 or x.is_zero() else x.abs_upper().sqrt().union(arb(0))
+
+
+def floor_float(x: arb) -> float:
+    """A float that is at most every point of x. Arb itself confirms the rounding."""
+    if not x.is_finite():
+        return -math.inf
+    end = x.lower()
+    value = float(end)
+    while value > -math.inf and not arb(value) <= end:
+        value = math.nextafter(value, -math.inf)
+    return value
+
+
+def ceiling_float(x: arb) -> float:
+    return 0.0 - floor_float(-x)
+
+
+def dyadic(x: Any) -> arb:
+    """An mpmath float as a ball of radius 0."""
+    sign, mantissa, exponent, _ = x._mpf_
+    return arb((-int(mantissa) if sign else int(mantissa), exponent))

@@ -1,0 +1,48 @@
+"""Truth with three values, for many rounds at once."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Flags = NDArray[np.bool_]
+# An array of real numbers whose last axis is the round: an Interval, or a Vector of balls or exact numbers.
+Num = Any
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """left ≤ right, entry by entry. An entry that neither `holds` nor `fails` is undecided."""
+
+    left: Num
+    right: Num
+    holds: Flags
+    fails: Flags
+    # When `left` is a distance and `right` its allowance: the two values that the distance lies between.
+    sides: tuple[Num, Num] | None = None
+
+    def __bool__(self) -> bool:
+        raise TypeError("a comparison may be undecided: read `holds` and `fails`")
+
+    def between(self, first: Num, second: Num) -> "Comparison":
+        return replace(self, sides=(first, second))
+
+    def granted(self, where: Flags) -> "Comparison":
+        """The entries `where` are true by construction, or are not asked."""
+        return replace(self, holds=self.holds | where, fails=self.fails & ~where)
+
+    def refuted(self, where: Flags) -> "Comparison":
+        return replace(self, holds=self.holds & ~where, fails=self.fails | where)
+
+    def negated(self) -> "Comparison":
+        return replace(self, holds=self.fails, fails=self.holds)
+
+    def by_round(self, rounds: int) -> tuple[Flags, Flags]:
+        """The rounds in which every entry holds, and those in which one fails."""
+        if self.holds.all():
+            return np.ones(rounds, bool), np.zeros(rounds, bool)
+        holds, fails = (
+            np.broadcast_to(x, (*x.shape[:-1], rounds)).reshape(-1, rounds) for x in (self.holds, self.fails)
+        )
+        return holds.all(axis=0), fails.any(axis=0)

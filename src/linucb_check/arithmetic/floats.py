@@ -1,0 +1,119 @@
+"""float64 as an arithmetic for batches of matrices, with the batch on the last axis."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linucb_check.arithmetic.scalars import elementwise
+
+FloatArray = NDArray[np.float64]
+
+_RADIX = 16
+_UPPER_ONES = np.triu(np.ones((_RADIX, _RADIX)))
+# `running_sum` passes no term through more additions than this, for up to 16³ terms.
+SUM_DEPTH = 3 * _RADIX
+
+
+def _nearest(number: Any) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def nearest_floats(numbers: NDArray[Any]) -> FloatArray:
+    """Exact numbers, each correctly rounded."""
+    return numbers if numbers.dtype == np.float64 else elementwise(_nearest, numbers).astype(np.float64)
+
+
+def running_sum(x: FloatArray) -> FloatArray:
+    """Prefix sums along the last axis as a tree of matrix products: faster than cumsum, with less rounding."""
+    n = x.shape[-1]
+    if n <= _RADIX:
+        return x @ _UPPER_ONES[:n, :n]
+    if n % _RADIX:
+        x = np.concatenate([x, np.zeros((*x.shape[:-1], -n % _RADIX))], axis=-1)
+    groups = (x.reshape(-1, _RADIX) @ _UPPER_ONES).reshape(*x.shape[:-1], -1, _RADIX)
+    groups[..., 1:, :] += running_sum(np.ascontiguousarray(groups[..., -1]))[..., :-1, None]
+    return groups.reshape(x.shape)[..., :n]
+
+
+def _batch_first(x: FloatArray) -> FloatArray:
+    """The layout that BLAS needs. A matrix that already lies row by row in memory is not copied."""
+    moved = x.transpose(*range(2, x.ndim), 0, 1)
+    return moved if moved.strides[-1] == moved.itemsize else np.ascontiguousarray(moved)
+
+
+def _batch_last(x: FloatArray) -> FloatArray:
+    return x.transpose(x.ndim - 2, x.ndim - 1, *range(x.ndim - 2))
+
+
+class Floats:
+    name = "float"
+    unit = 2.0**-53  # the relative error of one operation
+    panel = 7
+    cells = 1 << 16  # matrix entries in a chunk that stays in cache
+
+    def lift(self, numbers: NDArray[Any]) -> FloatArray:
+        return nearest_floats(numbers)
+
+    def lift_ratio(self, numerators: NDArray[Any], denominators: NDArray[Any]) -> FloatArray:
+        return elementwise(rounded_ratio, numerators, denominators).astype(np.float64)
+
+    def approximate(self, x: FloatArray) -> FloatArray:
+        return x
+
+    def scale(self, x: FloatArray, exponent: Any) -> FloatArray:
+        return np.ldexp(x, exponent)
+
+    def settle(self, x: FloatArray) -> FloatArray:
+        return x.copy()
+
+    def reciprocal(self, x: FloatArray) -> FloatArray:
+        return 1 / x
+
+    def pivot_offset(self, column: FloatArray) -> int:
+        return 0
+
+    def product(self, left: FloatArray, right: FloatArray) -> FloatArray:
+        return _batch_last(_batch_first(left) @ _batch_first(right))
+
+    def apply(self, matrix: FloatArray, vector: FloatArray) -> FloatArray:
+        return np.einsum("ik...,k...->i...", matrix, vector)
+
+    def dot(self, left: FloatArray, right: FloatArray) -> FloatArray:
+        """(i, k, ...) and (i, k, ...) → (i, ...)."""
+        return np.einsum("ik...,ik...->i...", left, right, order="C")
+
+    def weigh(self, matrix: FloatArray, weights: FloatArray) -> FloatArray:
+        """|matrix|·weights, in floats."""
+        return self.apply(abs(matrix), weights)
+
+    def symmetrise(self, x: FloatArray) -> FloatArray:
+        total = x + x.swapaxes(0, 1)
+        total *= 0.5
+        return total
+
+    def running_sum(self, x: FloatArray) -> FloatArray:
+        return running_sum(x)
+
+    def join(self, parts: Sequence[FloatArray], axis: int) -> FloatArray:
+        return np.concatenate(parts, axis)
+
+    def for_products(self, x: FloatArray) -> FloatArray:
+        """The same matrices, laid out so that `product` and `take` need not move them again."""
+        return _batch_last(_batch_first(x))
+
+    def take(self, x: FloatArray, index: NDArray[np.intp]) -> FloatArray:
+        """x[..., index] for matrices that `for_products` laid out."""
+        return _batch_last(_batch_first(x).take(index, axis=0))
+
+
+def rounded_ratio(numerator: int, denominator: int) -> float:
+    try:
+        return numerator / denominator
+    except OverflowError:
+        return math.inf if numerator > 0 else -math.inf

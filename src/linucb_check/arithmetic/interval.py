@@ -1,0 +1,228 @@
+"""Arrays of float intervals. The result of each operation contains the true result; exact zeros stay exact.
+
+Only + − × ÷ √ and the IEEE exception flags are trusted. An endpoint is never NaN, and may be infinite outward.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linucb_check.arithmetic.comparison import Comparison, Flags
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
+
+_ULP = 2.0**-52
+_SERIES = [1 / (2 * j + 1) for j in range(10, -1, -1)]
+_LOG_2 = float.fromhex("0x1.62e42fefa39efp-1")
+
+
+def _outward(nearest: Callable[[], tuple[Any, Any]], nonnegative: bool) -> "Interval":
+    """Widen two fresh, correctly rounded endpoints by at least one unit in the last place."""
+    try:
+        with np.errstate(all="raise"):
+            lo, hi = nearest()
+            if nonnegative:
+                lo *= 1 - _ULP
+                hi *= 1 + _ULP
+            else:
+                step = abs(lo)
+                step *= _ULP
+                lo -= step
+                step = abs(hi)
+                step *= _ULP
+                hi += step
+    except FloatingPointError:  # underflow, overflow or 0·∞: a relative step is not enough
+        with np.errstate(all="ignore"):
+            lo, hi = nearest()
+            lo = np.fmax(np.nextafter(lo, -np.inf), 0.0 if nonnegative else -np.inf)
+            hi = np.fmin(np.nextafter(hi, np.inf), np.inf)
+    return Interval(lo, hi, nonnegative)
+
+
+def _log(x: FloatArray, exponent: Any) -> FloatArray:
+    """log(x·2^exponent) for finite positive x, within 2⁻⁴⁹ of its own magnitude."""
+    mantissa, k = np.frexp(x)
+    small = mantissa < math.sqrt(0.5)
+    mantissa = mantissa + mantissa * small
+    z = (mantissa - 1) / (mantissa + 1)
+    square, series = z * z, np.zeros_like(z)
+    for coefficient in _SERIES:
+        series *= square
+        series += coefficient
+    return (k - small + exponent) * _LOG_2 + 2 * z * series
+
+
+class Interval:
+    __slots__ = ("_nonnegative", "hi", "lo")
+    __array_ufunc__ = None
+
+    def __init__(self, lo: Any, hi: Any, nonnegative: bool = False) -> None:
+        self.lo, self.hi, self._nonnegative = lo, hi, nonnegative
+
+    @staticmethod
+    def lift(value: Any) -> "Interval":
+        """Enclose exact numbers: a scalar, or an array of finite floats, integers or Fractions."""
+        if isinstance(value, Interval):
+            return value
+        if type(value) is int and abs(value) < 2**53:
+            return Interval(np.float64(value), np.float64(value), value >= 0)
+        exact = np.asarray(value, dtype=object if isinstance(value, int | Fraction) else None)
+        if exact.dtype == np.float64:
+            return Interval(exact, exact)
+        exact = exact.astype(object)
+        nearest = nearest_floats(exact)
+        with np.errstate(all="ignore"):
+            lo = np.where(nearest.astype(object) <= exact, nearest, np.nextafter(nearest, -np.inf))
+            hi = np.where(nearest.astype(object) >= exact, nearest, np.nextafter(nearest, np.inf))
+        return Interval(lo, hi)
+
+    @staticmethod
+    def unknown(shape: tuple[int, ...], nonnegative: bool = False) -> "Interval":
+        return Interval(np.full(shape, 0.0 if nonnegative else -np.inf), np.full(shape, np.inf), nonnegative)
+
+    @staticmethod
+    def around(centre: FloatArray, radius: Any) -> "Interval":
+        return _outward(lambda: (centre - radius, centre + radius), False)
+
+    @property
+    def nonnegative(self) -> bool:
+        self._nonnegative = self._nonnegative or bool(self.lo.min() >= 0)
+        return self._nonnegative
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.lo)
+
+    def bounds(self) -> "Interval":
+        return self
+
+    def __repr__(self) -> str:
+        return f"Interval({self.lo!r}, {self.hi!r})"
+
+    def __getitem__(self, index: Any) -> "Interval":
+        return Interval(self.lo[index], self.hi[index], self._nonnegative)
+
+    def __setitem__(self, index: Any, value: "Interval") -> None:
+        self.lo[index], self.hi[index] = value.lo, value.hi
+        self._nonnegative = self._nonnegative and value.nonnegative
+
+    def __neg__(self) -> "Interval":
+        return Interval(-self.hi, -self.lo)
+
+    def __abs__(self) -> "Interval":
+        return Interval(np.maximum(np.maximum(self.lo, -self.hi), 0), np.maximum(self.hi, -self.lo), True)
+
+    def __add__(self, other: Any) -> "Interval":
+        y = Interval.lift(other)
+        return _outward(lambda: (self.lo + y.lo, self.hi + y.hi), self._nonnegative and y._nonnegative)
+
+    def __sub__(self, other: Any) -> "Interval":
+        y = Interval.lift(other)
+        return _outward(lambda: (self.lo - y.hi, self.hi - y.lo), False)
+
+    def __mul__(self, other: Any) -> "Interval":
+        y = Interval.lift(other)
+        if self.nonnegative and y.nonnegative:
+            return _outward(lambda: (self.lo * y.lo, self.hi * y.hi), True)
+
+        def extremes() -> tuple[Any, Any]:
+            corners = np.array([self.lo * y.lo, self.lo * y.hi, self.hi * y.lo, self.hi * y.hi])
+            return corners.min(axis=0), corners.max(axis=0)
+
+        return _outward(extremes, False)
+
+    def __truediv__(self, other: Any) -> "Interval":
+        """The divisor must be positive."""
+        y = Interval.lift(other).maximum(0)
+        return self * _outward(lambda: (1 / y.hi, 1 / abs(y.lo)), True)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def sqrt(self) -> "Interval":
+        """The true value must not be negative."""
+        x = self if self._nonnegative else self.maximum(0)
+        return _outward(lambda: (np.sqrt(x.lo), np.sqrt(x.hi)), True)
+
+    def log(self, exponent: Any = 0) -> "Interval":
+        """log(x·2^exponent). The true value must be positive."""
+        ends = (_log(np.clip(x, math.ulp(0.0), sys.float_info.max), exponent) for x in (self.lo, self.hi))
+        lo, hi = (Interval.around(value, abs(value) * 2.0**-49) for value in ends)
+        return Interval(np.where(self.lo > 0, lo.lo, -np.inf), np.where(self.hi < np.inf, hi.hi, np.inf))
+
+    def maximum(self, other: Any) -> "Interval":
+        y = Interval.lift(other)
+        return Interval(np.maximum(self.lo, y.lo), np.maximum(self.hi, y.hi), self._nonnegative or y._nonnegative)
+
+    def minimum(self, other: Any) -> "Interval":
+        y = Interval.lift(other)
+        return Interval(np.minimum(self.lo, y.lo), np.minimum(self.hi, y.hi), self._nonnegative and y._nonnegative)
+
+    def hull(self, other: Any) -> "Interval":
+        """Some number between the two."""
+        y = Interval.lift(other)
+        return Interval(np.minimum(self.lo, y.lo), np.maximum(self.hi, y.hi))
+
+    def where(self, mask: Flags, otherwise: Any) -> "Interval":
+        y = Interval.lift(otherwise)
+        return Interval(np.where(mask, self.lo, y.lo), np.where(mask, self.hi, y.hi))
+
+    def largest(self) -> "Interval":
+        """Over every axis but the last, as are `least` and `total`."""
+        axes = tuple(range(self.lo.ndim - 1))
+        return Interval(self.lo.max(axis=axes), self.hi.max(axis=axes), self._nonnegative)
+
+    def least(self) -> "Interval":
+        axes = tuple(range(self.lo.ndim - 1))
+        return Interval(self.lo.min(axis=axes), self.hi.min(axis=axes), self._nonnegative)
+
+    def total(self) -> "Interval":
+        if len(self.lo) == 1:
+            return self[0]
+        return self._summed(lambda x: x.sum(axis=0), len(self.lo))
+
+    def running_sum(self) -> "Interval":
+        return self._summed(np.cumsum, len(self.lo))
+
+    def _summed(self, add: Callable[[FloatArray], FloatArray], terms: int) -> "Interval":
+        """In any order, a sum of n terms is off by less than n·2⁻⁵² of the computed sum of their magnitudes."""
+        with np.errstate(all="ignore"):
+            lo, hi = add(self.lo), add(self.hi)
+            low_size, high_size = (lo, hi) if self.nonnegative else (add(abs(self.lo)), add(abs(self.hi)))
+            room = (terms + 1) * _ULP
+            return _outward(lambda: (lo - low_size * room, hi + high_size * room), self._nonnegative)._without_nan()
+
+    def _without_nan(self) -> "Interval":
+        return Interval(np.fmax(self.lo, -np.inf), np.fmin(self.hi, np.inf), self._nonnegative)
+
+    def running_max(self) -> "Interval":
+        return Interval(np.maximum.accumulate(self.lo), np.maximum.accumulate(self.hi), self._nonnegative)
+
+    def take(self, index: NDArray[np.intp]) -> "Interval":
+        return Interval(self.lo.take(index, axis=-1), self.hi.take(index, axis=-1), self._nonnegative)
+
+    def pick(self, index: NDArray[np.intp]) -> "Interval":
+        """Entry index[t] of column t."""
+        flat = index * len(index) + np.arange(len(index))
+        return Interval(self.lo.take(flat), self.hi.take(flat), self._nonnegative)
+
+    def lead_over(self, index: NDArray[np.intp], rivals: Flags | None) -> "Interval":
+        """max{0, best rival − entry index[t]} in column t. Without a mask, every other entry is a rival."""
+        flat, best = index * len(index) + np.arange(len(index)), []
+        for end in (self.lo, self.hi):
+            rest = np.array(end, order="C") if rivals is None else np.where(rivals, end, -np.inf)
+            rest.put(flat, -np.inf)
+            best.append(rest.max(axis=0))
+        mine = self.pick(index)
+        ahead = best[1] > mine.lo
+        return (Interval(best[0], np.maximum(best[1], mine.lo)) - mine).maximum(0).where(ahead, 0)
+
+    def __le__(self, other: Any) -> Comparison:
+        y = Interval.lift(other)
+        return Comparison(self, y, np.asarray(self.hi <= y.lo), np.asarray(self.lo > y.hi))
+
+    def __ge__(self, other: Any) -> Comparison:
+        return Interval.lift(other) <= self

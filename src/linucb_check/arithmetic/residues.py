@@ -1,0 +1,94 @@
+"""Integers modulo several word-size primes at once, held exactly in floats. The last two axes are prime and round.
+
+A settled residue has magnitude at most p/2 + 2, and the primes are small enough that a residue plus d + 1 products
+of settled ones stays below 2⁵³ − p. So every operation is exact, in any order of summation.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linucb_check.arithmetic.floats import FloatArray, Floats, running_sum
+
+_LIMB_BITS = 16
+_LIMBS_IN_A_SUM = 512  # 512 · 2¹⁶ · p stays below 2⁵³
+
+
+def primes_for(d: int) -> Iterator[int]:
+    """The primes that suit d×d matrices, largest first."""
+    from flint import fmpz
+
+    largest = 2 * math.isqrt(2**53 // (d + 2)) - 8
+    return (n for n in range(largest | 1, 1 << 10, -2) if fmpz(n).is_prime())
+
+
+def limbs_of(integers: NDArray[np.object_]) -> FloatArray:
+    """Signed base-2¹⁶ digits on a new last axis, least significant first."""
+    flat = integers.ravel().tolist()
+    width = 2 * (max(map(int.bit_length, flat)) // _LIMB_BITS + 1)
+    digits = np.frombuffer(b"".join([abs(x).to_bytes(width, "little") for x in flat]), "<u2")
+    return digits.reshape(*integers.shape, -1) * np.where(integers < 0, -1.0, 1.0)[..., None]
+
+
+class Residues:
+    panel = 5
+
+    def __init__(self, primes: Sequence[int]) -> None:
+        self.primes = list(primes)
+        self._modulus = np.array(primes, dtype=np.float64)[:, None]
+        self._inverse = 1 / self._modulus
+        self._floats = Floats()
+
+    def lift_limbs(self, limbs: FloatArray) -> FloatArray:
+        """(..., n, limbs) → (..., primes, n)."""
+        count = limbs.shape[-1]
+        weights = np.array([[pow(2, _LIMB_BITS * k, p) for k in range(count)] for p in self.primes], dtype=np.float64)
+        parts = (slice(first, first + _LIMBS_IN_A_SUM) for first in range(0, count, _LIMBS_IN_A_SUM))
+        return self.settle(sum(self.settle(weights[:, part] @ limbs[..., part].swapaxes(-1, -2)) for part in parts))
+
+    def settle(self, x: Any) -> FloatArray:
+        multiple = np.multiply(x, self._inverse, order="C")
+        np.rint(multiple, out=multiple)
+        multiple *= self._modulus
+        return np.subtract(x, multiple, out=multiple)
+
+    def nonzero(self, x: FloatArray) -> NDArray[np.bool_]:
+        multiple = x * self._inverse
+        np.rint(multiple, out=multiple)
+        multiple *= self._modulus
+        return multiple != x
+
+    def reciprocal(self, x: FloatArray) -> FloatArray:
+        """Montgomery's trick as a tree: three products an entry. A zero gets 1; the caller sees the zero pivot."""
+        n = x.shape[-1]
+        level = np.ones((len(x), 1 << (n - 1).bit_length()))
+        np.copyto(level[:, :n], x, where=x != 0)
+        levels = []
+        while level.shape[-1] > 2:
+            levels.append(level.reshape(len(x), 2, -1).swapaxes(0, 1))
+            level = self.settle(levels[-1][0] * levels[-1][1])
+        roots = zip(level.astype(np.int64).tolist(), self.primes, strict=True)
+        level = self.settle(np.array([[pow(value, -1, p) for value in row] for row, p in roots], dtype=np.float64))
+        for halves in reversed(levels):
+            level = self.settle(halves[::-1] * level).swapaxes(0, 1).reshape(len(x), -1)
+        return level[:, :n]
+
+    def pivot_offset(self, column: FloatArray) -> int:
+        return 0
+
+    def product(self, left: FloatArray, right: FloatArray) -> FloatArray:
+        if len(right) <= 2 * self.panel:
+            return np.einsum("ik...,kj...->ij...", left, right)
+        return self._floats.product(left, right)
+
+    def apply(self, matrix: FloatArray, vector: FloatArray) -> FloatArray:
+        return self._floats.apply(matrix, vector)
+
+    def running_sum(self, x: FloatArray) -> FloatArray:
+        return running_sum(self.settle(x))
+
+    def join(self, parts: Sequence[FloatArray], axis: int) -> FloatArray:
+        return np.concatenate(parts, axis)

@@ -1,0 +1,110 @@
+"""`audit`: from a trace to its report."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from linucb_check.engine.ladder import ladder_for
+from linucb_check.engine.run import Observer, run
+from linucb_check.errors import InputError
+from linucb_check.report import UNKNOWN_CAUSE, Report
+from linucb_check.results import Cause, Findings, Verdict
+from linucb_check.trace import Trace, read_trace
+from linucb_check.trace.numbers import exact
+
+ARITHMETICS = ("auto", "float", "precise", "exact", "all")
+MAX_DIGITS = 10_000
+_LONG_TRACE = 50_000  # rounds × features, past which threads repay themselves
+_MAX_JOBS = 4  # by default: beyond this the interpreter's lock is the limit
+
+
+def _validate(arithmetic: str, digits: int | None, rtol: Any, ties: str, jobs: int | None) -> None:
+    if arithmetic not in ARITHMETICS:
+        raise InputError(f"arithmetic is {arithmetic!r}; it must be one of {', '.join(ARITHMETICS)}")
+    if digits is not None and not (isinstance(digits, int) and 1 <= digits <= MAX_DIGITS):
+        raise InputError(f"digits is {digits!r}; it must be a whole number from 1 to {MAX_DIGITS:,}")
+    if rtol is not None and not 0 <= rtol < math.inf:
+        raise InputError(f"rtol is {rtol!r}; it must be a finite number, 0 or more")
+    if ties not in ("any", "first"):
+        raise InputError(f"ties is {ties!r}; it must be 'any' or 'first'")
+    if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
+        raise InputError(f"jobs is {jobs!r}; it must be a whole number, 1 or more")
+
+
+def _default_jobs(trace: Trace) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_JOBS) if (trace.rounds_hint or 0) * trace.features > _LONG_TRACE else 1
+
+
+def _require_agreement(paths: dict[str, Findings]) -> None:
+    for id in paths["exact"].checks:
+        verdicts = {name: path.checks[id].verdict for name, path in paths.items()}
+        if len(set(verdicts.values()) - {Verdict.UNDECIDED}) > 1:
+            raise RuntimeError(f"the arithmetics disagree on {id} ({verdicts}): this is a bug in linucb-check")
+
+
+def _explanations(trace: Trace, findings: Findings, diagnose: bool) -> tuple[list[Cause], list[str]]:
+    """Causes and notes for a failure. A sound trace pays nothing for them."""
+    violated = [check for check in findings.checks.values() if check.verdict == Verdict.VIOLATED]
+    if findings.status != "fail":
+        return [], []
+    from linucb_check.trace.rounding import apparent_digits
+
+    causes, notes = [], []
+    if trace.settings.printed_digits is None and (digits := apparent_digits(trace)) is not None:
+        notes.append(
+            f"The numbers look printed with {digits} digits, and that rounding alone can fail a sound implementation."
+            f" Log them in full, or declare it with --printed-digits {digits}."
+        )
+    if diagnose and any(check.group == "implementation" or check.id == "radius" for check in violated):
+        from linucb_check import diagnosis
+
+        causes = diagnosis.diagnose(trace, findings.checks)
+        notes += [] if causes or notes else [UNKNOWN_CAUSE]
+    return causes, notes
+
+
+def audit(
+    trace: Any,
+    arithmetic: str = "auto",
+    *,
+    digits: int | None = None,
+    rtol: Any = None,
+    ties: str = "any",
+    jobs: int | None = None,
+    diagnose: bool = True,
+    progress: Callable[[int], None] | None = None,
+    observers: Sequence[Observer] = (),
+    **settings: Any,
+) -> Report:
+    """Decide every check in every round of a `Trace`, a file or a data frame. `settings` go to `read_trace`.
+
+    `digits` sets the precision of `precise`; `rtol` replaces the derived tolerance; `ties="first"` demands the first
+    of exactly tied actions; `jobs` is the number of threads, and never changes the report. `progress` is called with
+    the number of rounds newly done, in each of the three passes under `all`.
+    """
+    rtol = None if rtol is None else float(exact(rtol))
+    _validate(arithmetic, digits, rtol, ties, jobs)
+    if settings or not isinstance(trace, Trace):
+        trace = read_trace(trace, **settings)
+    threads = jobs or _default_jobs(trace)
+    ticks: list[Observer] = [] if progress is None else [lambda done: progress(done.block.size)]
+
+    def in_arithmetic(name: str, *watching: Observer) -> Findings:
+        return run(trace, ladder_for(name, digits), rtol=rtol, ties=ties, jobs=threads, observers=[*watching, *ticks])
+
+    extras: dict[str, Any] = {}
+    if arithmetic == "all":
+        from linucb_check.engine.side_by_side import Distances
+
+        distances = Distances(digits)
+        paths = {name: in_arithmetic(name) for name in ("float", "precise")}
+        findings = paths["exact"] = in_arithmetic("exact alone", distances, *observers)
+        _require_agreement(paths)
+        extras = {"paths": paths, "distances": distances.worst}
+    else:
+        findings = in_arithmetic(arithmetic, *observers)
+    causes, notes = _explanations(trace, findings, diagnose)
+    options = {"arithmetic": arithmetic, "digits": digits, "rtol": rtol, "ties": ties}
+    return Report(**vars(findings), trace=trace, options=options, causes=causes, notes=trace.notes + notes, **extras)

@@ -1,0 +1,89 @@
+"""The theorem's hypotheses, and the other premises of its lemmas. Rounding alone never fails a hypothesis."""
+
+from fractions import Fraction
+
+from linucb_check.arithmetic.comparison import Comparison
+from linucb_check.checks.quantities import Quantities
+from linucb_check.checks.registry import DELTA, OFFER, RADIUS, STAR, Need, check, rule, setting
+from linucb_check.replay.tolerance import with_rounding
+
+_FIRST_ROUND = Need("", lambda scene: scene.block.start == 0 and scene.block.after == scene.block.after[0])
+_ROUNDED = Need("a dtype", lambda scene: with_rounding(Fraction(1), scene.settings, 1) > 1)
+_BATCHED = Need("`update`", lambda scene: scene.block.batched)
+_OWN_RADIUS = rule("fixed", "logged")
+
+
+@check("hypothesis", "feature_norm", "‖a‖ ≤ L", setting("L"))
+def feature_norm(q: Quantities) -> Comparison:
+    """‖a‖² ≤ L²"""
+    assert q.settings.L is not None
+    return q.squared_norm <= with_rounding(q.settings.L, q.settings, q.block.d) ** 2
+
+
+@check("hypothesis", "parameter_norm", "‖θ*‖ ≤ m2", STAR, setting("m2"), _FIRST_ROUND)
+def parameter_norm(q: Quantities) -> Comparison:
+    """‖θ*‖² ≤ m2²"""
+    return q.lift(q.scene.star_squared) <= q.allowed_m2**2
+
+
+@check("hypothesis", "range", "the offered means differ by at most 1", STAR, OFFER)
+def mean_range(q: Quantities) -> Comparison:
+    """max⟨θ*, a⟩ − min⟨θ*, a⟩ ≤ 1"""
+    rounding = with_rounding(Fraction(1), q.settings, q.block.d) - 1
+    return q.mean_range <= 1 + (1 + abs(q.best_mean)) * (2 * rounding) if rounding else q.mean_range <= 1
+
+
+def _covers(q: Quantities, rho: object) -> Comparison:
+    allowance = q.scene.tolerances.rounding if q.settings.radius_rule == "fixed" else q.scene.tolerances.root_rounding
+    return q.radius * q.lift(1 + allowance[q.rounds]) >= rho
+
+
+@check("hypothesis", "radius", "β_t ≥ ρ_t²", DELTA)
+def radius(q: Quantities) -> Comparison:
+    """ρ_t ≤ √β_t"""
+    return q.given(True) if q.settings.radius_rule == "theorem" else _covers(q, q.held_rho)
+
+
+@check("hypothesis", "confidence", "e_t ≤ ρ_t", STAR, DELTA)
+def confidence(q: Quantities) -> Comparison:
+    """e_t ≤ ρ_t"""
+    return q.error <= q.true_rho
+
+
+@check("condition", "rule_not_logged", "the radius rule is not `logged`")
+def rule_not_logged(q: Quantities) -> Comparison:
+    """the radius follows a rule"""
+    return q.given(q.settings.radius_rule != "logged")
+
+
+@check("condition", "radius_floor", "B_t ≥ 1", STAR, RADIUS)
+def radius_floor(q: Quantities) -> Comparison:
+    """1 ≤ B_t"""
+    return (q.top_logged_value if q.settings.radius_rule == "logged" else q.radius) >= 1
+
+
+@check("condition", "fresh_radius", "the radius is not stale", STAR, DELTA, _OWN_RADIUS, _BATCHED)
+def fresh_radius(q: Quantities) -> Comparison:
+    """ρ_t ≤ √β_t"""
+    return _covers(q, q.rho)
+
+
+@check("rounding", "unrounded_parameter_norm", "‖θ*‖ ≤ m2", STAR, DELTA, _ROUNDED)
+def unrounded_parameter_norm(q: Quantities) -> Comparison:
+    """‖θ*‖² ≤ m2²"""
+    return q.given(q.scene.star_squared <= (q.settings.m2 or 0) ** 2)
+
+
+@check("rounding", "unrounded_range", "the offered means differ by at most 1", STAR, OFFER, _ROUNDED)
+def unrounded_range(q: Quantities) -> Comparison:
+    """max⟨θ*, a⟩ − min⟨θ*, a⟩ ≤ 1"""
+    return q.mean_range <= 1
+
+
+_ROUNDED_RADIUS = Need("a rounded radius", lambda scene: _ROUNDED.met(scene) or scene.settings.radius_rule == "logged")
+
+
+@check("rounding", "unrounded_radius", "β_t ≥ ρ_t²", STAR, DELTA, _OWN_RADIUS, _ROUNDED_RADIUS)
+def unrounded_radius(q: Quantities) -> Comparison:
+    """ρ_t ≤ √β_t"""
+    return q.rho <= q.radius

@@ -1,0 +1,186 @@
+"""The steps of the regret proof. proofs/theorem.md proves each; here each is decided on the run's own numbers."""
+
+from linucb_check.arithmetic.comparison import Comparison
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.checks.quantities import Quantities
+from linucb_check.checks.registry import COMPACT_SET, EVERY_OFFER, OFFER, RADIUS, STAR, check, rule
+from linucb_check.replay.identities import Eliminated
+
+_CONTAINMENT = ("confidence", "radius", "fresh_radius", "unrounded_parameter_norm", "unrounded_radius")
+_ROUND = ("containment", "choice")
+_CLIPPED = (*_ROUND, "range", "radius_floor", "unrounded_range")
+
+
+@check("lemma", "pivots", "all d pivots exist and are nonzero").claim(identity=True, tightness=None)
+def pivots(e: Eliminated) -> FloatArray:
+    """no pivot is missing"""
+    return e.missing_pivots
+
+
+@check("lemma", "inverse", "W_t V_t = I").claim(identity=True)
+def inverse(e: Eliminated) -> FloatArray:
+    """W_t V_t = I"""
+    return e.inverse_residual
+
+
+_determinant = check("lemma", "determinant", "s·∏p_k = det V_t ≥ λ^d")
+
+
+@_determinant.claim(identity=True)
+def determinant(e: Eliminated) -> FloatArray:
+    """s·∏p_k = det V_t"""
+    return e.mismatch(e.pivot_product, e.det)
+
+
+@_determinant.claim(tightness=None)
+def determinant_floor(q: Quantities) -> Comparison:
+    """0 ≤ log(D_t/λ^d)"""
+    return q.log_ratio >= 0
+
+
+@check("lemma", "det_ratio", "D_t/D_{t−1} = 1 + u_t").claim(identity=True)
+def det_ratio(e: Eliminated) -> FloatArray:
+    """D_t = D_{t−1}·(1 + u_t)"""
+    return e.mismatch(e.det, e.det_before * (1 + e.u))
+
+
+_beta_monotone = check("lemma", "beta_monotone", "β_{t−1} ≤ β_t", RADIUS, premises=("rule_not_logged",))
+
+
+@_beta_monotone.claim(needs=(rule("theorem"),), tightness="gap")
+def determinant_grows(q: Quantities) -> Comparison:
+    """0 ≤ log(D_t/D_{t−1})"""
+    return q.log_growth >= 0
+
+
+@_beta_monotone.claim(needs=(rule("fixed", "logged"),))
+def radius_grows(q: Quantities) -> Comparison:
+    """√β_{t−1} ≤ √β_t"""
+    if q.settings.radius_rule == "fixed":
+        return q.given(True)
+    radii, is_beta = q.scene.radii, q.scene.is_beta
+    unchanged = (radii[:-1] == radii[1:]) & (is_beta[:-1] == is_beta[1:])
+    return (q.logged_radius(offset=0) <= q.radius).granted(unchanged[q.rounds])
+
+
+@check("lemma", "containment", "e_t ≤ √β_t", STAR, RADIUS, premises=_CONTAINMENT)
+def containment(q: Quantities) -> Comparison:
+    """e_t ≤ √β_t"""
+    return q.error <= q.radius
+
+
+_optimism = check("lemma", "optimism", "⟨θ*, a⟩ ≤ U_t(a)", STAR, RADIUS, OFFER, premises=("containment",))
+
+
+@_optimism.claim(tightness="gap")
+def optimism(q: Quantities) -> Comparison:
+    """⟨θ*, a⟩ ≤ U_t(a)"""
+    return q.means <= q.scores
+
+
+@_optimism.claim(needs=(COMPACT_SET,), tightness=None)
+def optimism_over_a_set(q: Quantities) -> Comparison:
+    """max⟨θ* − θ̂, a⟩/√(aᵀWa) ≤ √β_t"""
+    return q.error_in_cone <= q.radius
+
+
+@check("lemma", "best_mean", "max⟨θ*, a⟩ ≤ U_t(A_t) + s_t", STAR, RADIUS, OFFER, premises=_ROUND).claim(tightness="gap")
+def best_mean(q: Quantities) -> Comparison:
+    """max⟨θ*, a⟩ ≤ U_t(A_t) + s_t"""
+    return q.best_mean <= q.played_score + q.slack
+
+
+_lower_bound = check(
+    "lemma", "lower_bound", "⟨θ*, A_t⟩ ≥ U_t(A_t) − 2√β_t√u_t", STAR, RADIUS, premises=("containment",)
+)
+
+
+@_lower_bound.claim(tightness="gap")
+def lower_bound(q: Quantities) -> Comparison:
+    """U_t(A_t) − 2√β_t√u_t ≤ ⟨θ*, A_t⟩"""
+    return q.played_score - q.double_bonus <= q.played_mean
+
+
+_round_regret = check("lemma", "round_regret", "0 ≤ r_t ≤ 2√β_t√u_t + s_t", STAR, RADIUS, OFFER, premises=_ROUND)
+
+
+@_round_regret.claim(tightness=None)
+def regret_is_not_negative(q: Quantities) -> Comparison:
+    """0 ≤ r_t"""
+    return q.regret >= 0
+
+
+@_round_regret
+def round_regret(q: Quantities) -> Comparison:
+    """r_t ≤ 2√β_t√u_t + s_t"""
+    return q.regret <= q.double_bonus + q.slack
+
+
+@check("lemma", "clipped_regret", "r̃_t ≤ 2√B_t·min{1, √u_t}", STAR, RADIUS, OFFER, premises=_CLIPPED)
+def clipped_regret(q: Quantities) -> Comparison:
+    """r̃_t ≤ 2√B_t·min{1, √u_t}"""
+    return q.net_regret <= 2 * q.top_radius * q.width.minimum(1)
+
+
+@check("lemma", "squared_regret", "r̃_t² ≤ 4B_t·min{1, u_t}", STAR, RADIUS, OFFER, premises=_CLIPPED)
+def squared_regret(q: Quantities) -> Comparison:
+    """r̃_t² ≤ 4B_t·min{1, u_t}"""
+    return q.net_regret * q.net_regret <= 4 * q.top_beta * q.clipped_u
+
+
+_SUMMED = (STAR, RADIUS, EVERY_OFFER)
+_cauchy_schwarz = check(
+    "lemma", "cauchy_schwarz", "R_t ≤ √(tΣr²), S_t + 2√(tB_tΣmin{1, u})", *_SUMMED, premises=_CLIPPED, so_far=True
+)
+
+
+@_cauchy_schwarz.claim(tightness=None)
+def root_mean_square(q: Quantities) -> Comparison:
+    """R_t ≤ √(t·Σr²)"""
+    one_term = q.index + q.block.start == 0  # then the sides are r and |r|, which no precision separates
+    return (q.total_regret <= (q.t * q.total_squared_regret).sqrt()).granted(one_term)
+
+
+@_cauchy_schwarz.claim(long_sum=True)
+def cauchy_schwarz(q: Quantities) -> Comparison:
+    """R_t ≤ S_t + 2√(t·B_t·Σmin{1, u})"""
+    return q.total_regret <= q.potential_bound
+
+
+@check("lemma", "potential", "Σmin{1, u} ≤ 2·log(D_t/D_0)").claim(long_sum=True)
+def potential(q: Quantities) -> Comparison:
+    """Σmin{1, u} ≤ 2·log(D_t/D_0)"""
+    return q.potential <= 2 * q.log_ratio
+
+
+_regret_bound = check(
+    "lemma", "regret_bound", "R_t ≤ S_t + √(8tB_t·log(D_t/D_0))", *_SUMMED, premises=_CLIPPED, so_far=True
+)
+
+
+@_regret_bound.claim(long_sum=True)
+def regret_bound(q: Quantities) -> Comparison:
+    """R_t ≤ S_t + √(8t·B_t·log(D_t/D_0))"""
+    return q.total_regret <= q.regret_bound
+
+
+@check("lemma", "trace_bound", "log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))", premises=("feature_norm",), so_far=True)
+def trace_bound(q: Quantities) -> Comparison:
+    """log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))"""
+    return q.log_ratio <= q.trace_bound
+
+
+_final_bound = check(
+    "lemma",
+    "final_bound",
+    "R_t ≤ S_t + √(8dtB_t·log(1 + tL²/(dλ)))",
+    *_SUMMED,
+    premises=(*_CLIPPED, "feature_norm"),
+    so_far=True,
+)
+
+
+@_final_bound.claim(long_sum=True)
+def final_bound(q: Quantities) -> Comparison:
+    """R_t ≤ S_t + √(8d·t·B_t·log(1 + tL²/(dλ)))"""
+    return q.total_regret <= q.final_bound

@@ -1,0 +1,86 @@
+"""What a check is: a statement, the claims that make it up, what it needs from a trace, and its premises."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from linucb_check.replay.scene import Scene
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# A `rounding` condition is the form of a hypothesis with no allowance: a lemma that it alone excuses still passes.
+Group = Literal["hypothesis", "lemma", "implementation", "condition", "rounding"]
+
+
+@dataclass(frozen=True)
+class Need:
+    lacking: str  # what to tell the user when no round has it
+    met: Callable[[Scene], Any]  # a bool, or one for each round
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One comparison of `Quantities`; or, for an `identity`, the mismatch of an `Eliminated`."""
+
+    evaluate: Callable[[Any], Any]
+    needs: tuple[Need, ...] = ()
+    identity: bool = False
+    # How its tightest round is found: by the ratio of its sides, by their gap, or not at all.
+    tightness: Literal["ratio", "gap"] | None = "ratio"
+    long_sum: bool = False  # its exact form grows with every round, so balls are always tried first
+
+    @property
+    def text(self) -> str:
+        return (self.evaluate.__doc__ or "").splitlines()[0].rstrip(".")
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    group: Group
+    statement: str
+    needs: tuple[Need, ...] = ()
+    premises: tuple[str, ...] = ()
+    so_far: bool = False  # the premises must have held in rounds 1..t
+    claims: list[Claim] = field(default_factory=list)
+
+    def claim(self, **options: Any) -> Callable[[Function], Function]:
+        """Add the decorated function as a claim. The first line of its docstring is what messages quote."""
+
+        def add(function: Function) -> Function:
+            self.claims.append(Claim(function, **options))
+            return function
+
+        return add
+
+    def __call__(self, function: Function) -> Function:
+        return self.claim()(function)
+
+
+REGISTERED: dict[str, Check] = {}
+
+
+def check(group: Group, id: str, statement: str, *needs: Need, **options: Any) -> Check:
+    REGISTERED[id] = Check(id, group, statement, needs, **options)
+    return REGISTERED[id]
+
+
+def setting(name: str) -> Need:
+    return Need(f"`{name}`", lambda scene: getattr(scene.settings, name) is not None)
+
+
+def logged(*names: str) -> Need:
+    def present(scene: Scene) -> Any:
+        return sum(scene.batch.logged[name].present for name in names if name in scene.batch.logged) > 0
+
+    return Need("a logged " + " or ".join(f"`{name}`" for name in names), present)
+
+
+def rule(*names: str) -> Need:
+    return Need(f"the radius rule {' or '.join(names)}", lambda scene: scene.settings.radius_rule in names)
+
+
+STAR, DELTA = setting("theta_star"), setting("delta")
+RADIUS = Need("`alpha` or `delta`", lambda scene: scene.settings.radius_rule is not None)
+OFFER = Need("the offered actions", lambda scene: scene.batch.offered)
+EVERY_OFFER = Need("the offered actions of every round", lambda scene: scene.offered_so_far)
+COMPACT_SET = Need("an `action_set`", lambda scene: scene.has_set)

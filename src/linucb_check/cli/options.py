@@ -1,0 +1,57 @@
+"""The options that say how to audit, shared by the commands that do."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import click
+
+from linucb_check.cli.settings import NUMBER
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_OPTIONS = {
+    "arithmetic": click.option(
+        "--arithmetic",
+        type=click.Choice(["auto", "float", "precise", "exact", "all"]),
+        default="auto",
+        show_default=True,
+        help="auto proves each claim in the cheapest arithmetic that can; all compares the three.",
+    ),
+    "digits": click.option(
+        "--digits", type=int, help="Run `precise` in mpmath at these digits.  [default: 31, batched]"
+    ),
+    "rtol": click.option("--rtol", type=NUMBER, help="The relative tolerance for choices and logged values."),
+    "ties": click.option(
+        "--ties",
+        type=click.Choice(["any", "first"]),
+        default="any",
+        show_default=True,
+        help="Which of exactly tied actions may be played.",
+    ),
+}
+
+
+def audit_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS.values()):
+        command = option(command)
+    return command
+
+
+def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for `audit`, and those for `open_trace`."""
+    return {k: options[k] for k in _OPTIONS}, {k: value for k, value in options.items() if k not in _OPTIONS}
+
+
+@contextmanager
+def progress_bar(total: int | None) -> Iterator[Callable[[int], None] | None]:
+    """A function to call with the rounds newly done. Nothing is drawn unless standard error is a terminal."""
+    if not click.get_text_stream("stderr").isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Auditing", total=total)
+        yield lambda rounds: bar.advance(task, rounds)

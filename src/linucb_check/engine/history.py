@@ -1,0 +1,85 @@
+"""Sums and maxima over rounds 1..t, carried from block to block in flat memory."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linucb_check.arithmetic.comparison import Flags, Num
+from linucb_check.checks.quantities import Quantities, Running
+from linucb_check.replay.scene import Scene
+
+_SLICE = 256
+
+
+class IntervalHistory:
+    """Follows the audit itself, which reads each running quantity in every block for as long as it has a value."""
+
+    def __init__(self) -> None:
+        self._carried: dict[Running, tuple[int, Num]] = {}  # the value after so many rounds
+        self._current: dict[Running, tuple[int, Num]] = {}  # the values in the block with that start
+        self._outcomes: dict[tuple[str, int], Any] = {}
+
+    def running(self, quantity: Running, q: Quantities) -> Num:
+        start = q.block.start
+        if self._current.get(quantity, (None,))[0] != start:
+            rounds, before = self._carried.get(quantity, (0, None))
+            assert rounds == start, "a running quantity skipped a block"
+            values = quantity.continued(before, quantity.term(q))
+            self._current[quantity], self._carried[quantity] = (start, values), (start + q.block.size, values[-1])
+        return self._current[quantity][1]
+
+    def known(self, quantity: Running, q: Quantities) -> Any:
+        """The floats that the quantity equals in those rounds, if its intervals are points."""
+        start, values = self._current.get(quantity, (None, None))
+        if start == q.block.start and (values.lo[q.rounds] == values.hi[q.rounds]).all():
+            return values.lo[q.rounds]
+        return None
+
+    def remember(self, check: str, scene: Scene, accepted: Flags, failed: Flags) -> None:
+        if not accepted.all():
+            self._outcomes[check, scene.block.start] = np.packbits([accepted, failed], axis=1)
+
+    def accepted(self, check: str, scene: Scene) -> tuple[Flags, Flags] | None:
+        packed = self._outcomes.get((check, scene.block.start))
+        if packed is None:
+            return None
+        accepted, failed = np.unpackbits(packed, axis=1, count=scene.block.size).astype(bool)
+        return accepted, failed
+
+
+@dataclass
+class _Cursor:
+    scenes: Iterator[Scene]
+    start: int = 0  # of the block that `values` belong to
+    before: Num | None = None  # the value at that start
+    values: Any = None  # in the first rounds of that block
+
+
+class RereadHistory:
+    """For balls or exact numbers. They are seldom needed, so it reads the trace again, once, as far as it is asked."""
+
+    def __init__(self, intervals: IntervalHistory, scenes: Callable[[], Iterator[Scene]]) -> None:
+        self._intervals, self._scenes, self.accepted = intervals, scenes, intervals.accepted
+        self._cursors: dict[Running, _Cursor] = {}
+
+    def running(self, quantity: Running, q: Quantities) -> Num:
+        from linucb_check.replay.one_by_one import OneByOne
+
+        if (known := self._intervals.known(quantity, q)) is not None:
+            return q.lift(known)
+        assert isinstance(q.source, OneByOne)
+        cursor = self._cursors.setdefault(quantity, _Cursor(self._scenes()))
+        while cursor.start < q.block.start:
+            scene = next(cursor.scenes)
+            self._extend(cursor, quantity, scene, OneByOne(scene.block, q.source.field), scene.block.size)
+            cursor.start, cursor.before, cursor.values = cursor.start + scene.block.size, cursor.values[-1], None
+        self._extend(cursor, quantity, q.scene, q.source, q.index.max() + 1)
+        return cursor.values[q.index]
+
+    def _extend(self, cursor: _Cursor, quantity: Running, scene: Scene, source: Any, rounds: int) -> None:
+        for first in range(0 if cursor.values is None else len(cursor.values), rounds, _SLICE):
+            terms = quantity.term(Quantities(scene, source, self, np.arange(first, min(first + _SLICE, rounds))))
+            more = quantity.continued(cursor.values[-1] if first else cursor.before, terms)
+            cursor.values = cursor.values.followed_by(more) if first else more

@@ -1,0 +1,131 @@
+"""A failure in words: the round, both sides, the gap and the tolerance, or the premise that failed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.checks import CHECKS, CONDITIONS, Check, Claim
+from linucb_check.checks.implementation import first_of_ties, tolerance_of
+from linucb_check.checks.quantities import Quantities
+from linucb_check.engine.deciding import BlockAudit
+from linucb_check.engine.premises import Standing
+from linucb_check.trace.numbers import finite, shown
+
+_FLOOR_HINT = (
+    " Here ρ_t < 1, and the theorem's rule raises the radius to 1. If the code leaves that floor out, log its"
+    " `radius` and use the `logged` rule (--radius-rule logged)."
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    numbers: dict[str, float]  # for the JSON report: `left`, `right`, `gap`, and perhaps `allowed` and `tolerance`
+
+
+def _entry(number: Num, shape: tuple[int, ...], position: tuple[int, ...]) -> Num:
+    """What broadcasting to `shape` would put at `position`."""
+    own = number.shape
+    return number[tuple(0 if size == 1 else i for size, i in zip(own, position[len(shape) - len(own) :], strict=True))]
+
+
+def middle(number: Num) -> Any:
+    bounds = number.bounds()
+    return bounds.lo / 2 + bounds.hi / 2
+
+
+def _digits(number: Num, digits: int) -> str:
+    """Only digits that the enclosure settles, where floats can hold them."""
+    bounds = number.bounds()
+    if hasattr(number, "digits"):
+        return number.digits(digits)
+    low, high = (f"{float(end):.{digits}g}" for end in (bounds.lo, bounds.hi))
+    return f"{float(middle(number)):.{digits}g}" if np.isfinite([bounds.lo, bounds.hi]).all() else f"[{low}, {high}]"
+
+
+def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quantities, Comparison, int] | None:
+    """The claim that fails in that round, in the cheapest arithmetic that shows it, and the round's column."""
+    comparisons = audit.outcomes[check.id].comparisons
+    for claim, comparison in comparisons.items():
+        asked = audit.meeting(check.needs + claim.needs)
+        holds, fails = comparison.by_round(audit.block.size)
+        if asked is None or not asked[index] or holds[index]:
+            continue
+        if fails[index]:
+            return claim, audit.q, comparison, index
+        for source in audit.finer_sources(claim):
+            q = audit.quantities(source, np.array([index]))
+            if (finer := claim.evaluate(q)).fails.any():
+                return claim, q, finer, 0
+    return None
+
+
+def _better_action(q: Quantities, column: int) -> str:
+    t, scene = int(q.index[column]), q.scene
+    best = int(np.argmax(middle(q.held_scores[:, column] - q.held_played_score[column])))
+    if not scene.has_set[t]:
+        return f" Action {best} is better than the played action {q.chosen[column]}."
+    action = scene.geometry.best_actions.get(("held" if q.block.batched else "fresh", t), scene.batch.actions[t, best])
+    return f" A better action is [{', '.join(f'{float(x):.9g}' for x in action)}]."
+
+
+def _broken_value(audit: BlockAudit, check: Check, index: int) -> str | None:
+    names = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
+    for name in names.get(check.id, (check.id.removeprefix("logged_"),)):
+        log = audit.scene.batch.logged.get(name)
+        if log is not None and log.present[index]:
+            values = log.values[index : index + 1].ravel()
+            broken = ~finite(values) | (name == "det" and values <= 0)
+            if broken.any():
+                return f"the logged {name} holds {shown(values[broken][0])}: the audited code broke down."
+    return None
+
+
+def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
+    prefix = f"In round {audit.block.start + index + 1} "
+    if check.id.startswith("logged_") and (broken := _broken_value(audit, check, index)):
+        return Failure(prefix + broken, {})
+    if (witness := _witness(audit, check, index)) is None:
+        return Failure(f"{prefix}{check.statement} is false in exact arithmetic.", {})
+    claim, q, comparison, column = witness
+    shape = np.broadcast_shapes(comparison.fails.shape, q.index.shape)
+    entries = np.argwhere(np.broadcast_to(comparison.fails, shape)[..., column])
+    if claim.evaluate is first_of_ties:
+        return Failure(f"{prefix}action {entries[0][0]} ties exactly with the played action {q.chosen[column]}.", {})
+    excess = np.broadcast_to(middle(comparison.left - comparison.right), shape)[..., column]
+    worst = max(map(tuple, entries.tolist()), key=lambda entry: excess[entry])
+    left, right = (_entry(x, shape, (*worst, column)) for x in comparison.sides or (comparison.left, comparison.right))
+    gap = abs(left - right)
+    numbers = {"left": middle(left), "right": middle(right), "gap": middle(gap)}
+    place = f" at entry {list(worst)}" if worst else ""
+    both = f"{_digits(left, 10)} and {_digits(right, 10)}{place}, a gap of {_digits(gap, 3)}"
+    if comparison.sides is None:
+        message = f"{prefix}{claim.text} is false: the sides are {both}."
+    else:
+        allowed = _entry(comparison.right, shape, (*worst, column))
+        numbers |= {"allowed": middle(allowed), "tolerance": tolerance_of(claim, q.scene)[index]}
+        allowance = f"{_digits(allowed, 3)} is allowed (relative tolerance {numbers['tolerance']:.2g})"
+        message = f"{prefix}{claim.text} are {both}; {allowance}."
+    if check.id == "choice":
+        message += _better_action(q, column)
+    if (
+        check.id in ("choice", "logged_beta")
+        and q.settings.radius_rule == "theorem"
+        and q.held_rho.bounds().lo[column] < 1
+    ):
+        message += _FLOOR_HINT
+    return Failure(message, {name: float(x) for name, x in numbers.items() if np.isfinite(x)})
+
+
+def excuse(audit: BlockAudit, premise: str, standing: Standing, round: int) -> str:
+    check = (CHECKS | CONDITIONS)[premise]
+    name = f"`{premise}`" if premise in CHECKS else f"“{check.statement}”"
+    if standing == Standing.ROUNDING:
+        return f" Its premise {name} holds only up to rounding in round {round}."
+    if standing == Standing.UNDECIDED:
+        return f" Its premise {name} is undecided in round {round}."
+    if premise in CHECKS and premise not in audit.outcomes and not audit.scene.settings.delta:
+        return f" Its premise {name} was never claimed: the trace gives no `delta`."
+    return f" Its premise {name} fails in round {round}."

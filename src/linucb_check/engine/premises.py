@@ -1,0 +1,76 @@
+"""What a failure means: a violation, or something that a failed premise excuses."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linucb_check.checks import CHECKS, CONDITIONS, Check
+from linucb_check.engine.deciding import BlockAudit
+
+# A lemma leans on these only under the theorem's claim. Any other premise that is not judged asks nothing.
+_MUST_BE_CLAIMED = ("confidence", "radius")
+
+
+class Standing(IntEnum):
+    """Of a check in a round, as a premise. The worst standing among a lemma's premises explains its failure."""
+
+    HOLDS = 0
+    ROUNDING = 1  # it fails, if at all, only by an excess that rounding explains
+    UNDECIDED = 2
+    FAILS = 3
+
+
+class Premises:
+    """Call `enter` with each block in turn."""
+
+    def __init__(self) -> None:
+        # For each premise, the first round with each standing.
+        self._first: dict[str, dict[Standing, int]] = {}
+
+    def enter(self, audit: BlockAudit) -> None:
+        self._audit, self._rounds = audit, audit.block.start + 1 + np.arange(audit.block.size)
+        self._standings: dict[str, NDArray[np.int8] | None] = {}
+        for id in dict.fromkeys(premise for check in CHECKS.values() if check.so_far for premise in check.premises):
+            if (standings := self._standing(id)) is not None:
+                for standing in np.unique(standings[standings > 0]).tolist():
+                    first = int(self._rounds[np.argmax(standings == standing)])
+                    self._first.setdefault(id, {}).setdefault(Standing(standing), first)
+
+    def _standing(self, id: str) -> NDArray[np.int8] | None:
+        """None when it holds in every round."""
+        if id not in self._standings:
+            self._standings[id] = self._find_standing((CHECKS | CONDITIONS)[id])
+        return self._standings[id]
+
+    def _find_standing(self, check: Check) -> NDArray[np.int8] | None:
+        outcome = self._audit.outcomes.get(check.id)
+        if outcome is None:
+            return np.full(len(self._rounds), Standing.FAILS, np.int8) if check.id in _MUST_BE_CLAIMED else None
+        lacking = outcome.judged & ~outcome.holds
+        if not lacking.any():
+            return None
+        standings = np.where(lacking, Standing.ROUNDING if check.group == "rounding" else Standing.UNDECIDED, 0)
+        if check.group != "rounding":
+            by_rounding = self.worst(check) == Standing.ROUNDING
+            standings = np.where(outcome.fails, np.where(by_rounding, Standing.ROUNDING, Standing.FAILS), standings)
+        return standings.astype(np.int8)
+
+    def _as_premise(self, id: str, so_far: bool) -> NDArray[np.int8]:
+        standings = np.zeros(len(self._rounds), np.int8)
+        if not so_far:
+            return standings if (own := self._standing(id)) is None else own
+        for standing, first in sorted(self._first.get(id, {}).items()):
+            standings[self._rounds >= first] = standing
+        return standings
+
+    def worst(self, check: Check) -> NDArray[np.int8]:
+        """In each round of the block, the worst standing among the check's premises."""
+        standings = [self._as_premise(id, check.so_far) for id in check.premises]
+        return np.max(standings, axis=0) if standings else np.zeros(len(self._rounds), np.int8)
+
+    def culprit(self, check: Check, index: int) -> tuple[str, Standing, int]:
+        """The worst premise in that round of the block, its standing, and the round in which it had that."""
+        id = max(check.premises, key=lambda id: self._as_premise(id, check.so_far)[index])
+        standing = Standing(self._as_premise(id, check.so_far)[index])
+        return id, standing, self._first[id][standing] if check.so_far else int(self._rounds[index])

@@ -1,0 +1,120 @@
+"""One check's outcomes, block after block, boiled down to its result."""
+
+import numpy as np
+
+from linucb_check.arithmetic.comparison import Comparison
+from linucb_check.checks import Check, Claim
+from linucb_check.checks.implementation import tolerance_of
+from linucb_check.checks.registry import Need
+from linucb_check.engine import messages
+from linucb_check.engine.deciding import BlockAudit, Outcome
+from linucb_check.engine.premises import Premises, Standing
+from linucb_check.results import CheckResult, Verdict
+from linucb_check.trace.batch import Flags
+
+
+class Tally:
+    def __init__(self, check: Check) -> None:
+        self.check = check
+        self.really_excused = False  # and not by a rounding excess alone
+        self._judged = self._failing = 0
+        self._met: set[Need] = set()
+        self._findings: dict[Verdict, tuple[int, messages.Failure, str | None]] = {}
+        self._tightest: tuple[float, int] | None = None
+        self._error: float | None = None
+        self._tolerance: float | None = None
+
+    def add(self, audit: BlockAudit, premises: Premises) -> None:
+        outcome = audit.outcomes.get(self.check.id)
+        if outcome is None:
+            if not self._judged:
+                self._met.update(need for need in self.check.needs if audit.meeting([need]) is not None)
+            return
+        self._judged += int(np.count_nonzero(outcome.judged))
+        for claim in self.check.claims:
+            self._measure(audit, outcome, claim)
+        lacking = outcome.judged & ~outcome.holds
+        if not lacking.any():
+            return
+        self._failing += int(np.count_nonzero(outcome.fails))
+        worst = premises.worst(self.check)
+        excused = outcome.fails & ((worst == Standing.ROUNDING) | (worst == Standing.FAILS))
+        violated = outcome.fails & (worst == Standing.HOLDS)
+        self.really_excused |= bool((excused & (worst == Standing.FAILS)).any())
+        self._note(Verdict.VIOLATED, violated, audit, premises)
+        self._note(Verdict.UNDECIDED, lacking & ~excused & ~violated, audit, premises)
+        self._note(Verdict.EXCUSED, excused, audit, premises)
+
+    def _note(self, verdict: Verdict, rounds: Flags, audit: BlockAudit, premises: Premises) -> None:
+        if verdict in self._findings or not rounds.any():
+            return
+        index, premise = int(rounds.argmax()), None
+        round = audit.block.start + index + 1
+        if not audit.outcomes[self.check.id].fails[index]:
+            remedy = "no precision up to the cap" if audit.replay.ladder.exact else "this arithmetic; `auto` goes on"
+            found = messages.Failure(f"Round {round} is not decided by {remedy}.", {})
+        else:
+            found = messages.failure(audit, self.check, index)
+            if verdict != Verdict.VIOLATED:
+                premise, standing, since = premises.culprit(self.check, index)
+                found = messages.Failure(
+                    found.message + messages.excuse(audit, premise, standing, since), found.numbers
+                )
+        self._findings[verdict] = (round, found, premise)
+
+    def _measure(self, audit: BlockAudit, outcome: Outcome, claim: Claim) -> None:
+        """Track how near the claim comes to failing."""
+        if claim.tightness is None:
+            return
+        if claim.identity:
+            closeness = audit.replay.errors[claim]
+            self._error = max(self._error or 0.0, float(closeness.max()))
+        elif claim in outcome.comparisons:
+            closeness = _closeness(outcome.comparisons[claim], claim)
+            if closeness.ndim == 0:
+                return
+            rounds = outcome.judged if not claim.needs else audit.meeting(self.check.needs + claim.needs)
+            assert rounds is not None
+            closeness = (
+                np.fmax(closeness, -np.inf) if rounds.all() else np.fmax(np.where(rounds, closeness, np.nan), -np.inf)
+            )
+            if self.check.group == "implementation":
+                self._tolerance = max(self._tolerance or 0.0, float(tolerance_of(claim, audit.scene)[rounds].max()))
+        else:
+            return
+        index = int(closeness.argmax())
+        informative = closeness[index] > (-np.inf if claim.tightness == "gap" else 0)
+        if informative and (self._tightest is None or closeness[index] > self._tightest[0]):
+            self._tightest = (float(closeness[index]), audit.block.start + index + 1)
+
+    def result(self) -> CheckResult:
+        check = self.check
+        common = {"id": check.id, "group": check.group, "statement": check.statement}
+        if not self._judged:
+            unmet = [need.lacking for need in check.needs if need not in self._met and need.lacking]
+            lacking = " and ".join(dict.fromkeys(unmet)) or "a round with all that it needs"
+            return CheckResult(**common, verdict=Verdict.SKIPPED, message=f"It needs {lacking}.", lacking=lacking)  # type: ignore[arg-type]
+        verdict = next((v for v in (Verdict.VIOLATED, Verdict.UNDECIDED, Verdict.EXCUSED) if v in self._findings), None)
+        round, found, premise = (
+            self._findings[verdict] if verdict is not None else (None, messages.Failure("", {}), None)
+        )
+        return CheckResult(
+            **common,  # type: ignore[arg-type]
+            verdict=Verdict.PROVED if verdict is None else verdict,
+            first_round=round,
+            message=found.message,
+            failure=found.numbers,
+            premise=premise,
+            rounds_judged=self._judged,
+            rounds_failing=self._failing,
+            tightest_round=self._tightest and self._tightest[1],
+            error_bound=self._error if self._error is not None and np.isfinite(self._error) else None,
+            tolerance=self._tolerance,
+        )
+
+
+def _closeness(comparison: Comparison, claim: Claim) -> np.ndarray:
+    """For each round, a number that is larger the nearer the claim is to failing."""
+    left, right = comparison.left.hi, comparison.right.lo
+    values = np.asarray(left - right if claim.tightness == "gap" else left / right)
+    return np.fmax.reduce(values.reshape(-1, values.shape[-1]), axis=0) if values.ndim > 1 else values

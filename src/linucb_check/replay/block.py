@@ -1,0 +1,165 @@
+"""A batch of rounds laid out as states, each a prefix sum, so that all its rounds can be treated at once.
+
+A *lane* is one d×d model: the only one when shared, or an arm's when disjoint. A *state* is a lane after some of its
+rounds. Each lane starts a block from an exact anchor, so rounding errors never pass from block to block.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats
+from linucb_check.arithmetic.gram import Gram
+from linucb_check.replay.offers import Offers, with_vertices
+from linucb_check.trace import Trace
+from linucb_check.trace.batch import Batch, Indices, Numbers
+from linucb_check.trace.settings import Settings
+
+# The state that the lemmas use, or the one that the learner held: that of its last refresh.
+View = Literal["fresh", "held"]
+
+
+class Anchor:
+    """A lane at the start of a block: the exact Gram matrix of its rows [A, X], which holds V − λI, b and ΣX²."""
+
+    def __init__(self, gram: Gram, mass: FloatArray, settings: Settings) -> None:
+        self.gram, self.settings = gram, settings
+        self.mass = mass  # Σ|X||A|, for tolerances only
+        self._lifted: dict[str, Any] = {}
+
+    @cached_property
+    def ridged(self) -> Gram:
+        return self.gram.with_ridge(self.settings.lam, len(self.mass))
+
+    def lifted(self, arithmetic: Any) -> Any:
+        if arithmetic.name not in self._lifted:
+            gram = self.ridged
+            self._lifted[arithmetic.name] = arithmetic.lift_ratio(gram.integers, np.outer(gram.scale, gram.scale))
+        return self._lifted[arithmetic.name]
+
+    @cached_property
+    def spectrum(self) -> FloatArray:
+        """Rough eigenvalues of V/λ, ascending, for tolerances only."""
+        with np.errstate(all="ignore"):
+            V = self.lifted(Floats())[:-1, :-1] / nearest_floats(np.array(self.settings.lam))
+        return np.linalg.eigvalsh(V).clip(1) if np.isfinite(V).all() else np.array([1, np.inf])
+
+    def plus(self, rows: Numbers) -> "Anchor":
+        if not len(rows):
+            return self
+        with np.errstate(all="ignore"):
+            sizes = magnitudes(rows, self.settings)
+            return Anchor(self.gram.plus(rows), self.mass + sizes[:, -1] @ sizes[:, :-1], self.settings)
+
+
+def magnitudes(numbers: Numbers, settings: Settings) -> FloatArray:
+    """What the rounding of each number is relative to. A number printed to N decimals is as uncertain as 0.1 is."""
+    return abs(nearest_floats(numbers)) + (0 if settings.printed_digits is None else 0.1)
+
+
+class Block:
+    def __init__(self, batch: Batch, settings: Settings, anchors: list[Anchor], stale: list[Anchor]) -> None:
+        """`stale` holds the lanes at the learner's last refresh, when that is older than `anchors`."""
+        self.batch, self.settings, self.start, self.size = batch, settings, batch.start, len(batch)
+        self.disjoint = settings.model == "disjoint"
+        self.lanes, self.anchors = len(anchors), anchors + stale
+        self.d = batch.actions.shape[-1]
+        self.offers = Offers(batch, settings)
+        rounds = np.arange(self.size)
+        self.lane = batch.chosen if self.disjoint else np.zeros(self.size, np.intp)
+
+        # The states of lane k are starts[k]..starts[k+1]−1, the first being its anchor.
+        self.starts = np.cumsum(np.r_[0, np.bincount(self.lane, minlength=len(self.anchors)) + 1])
+        # Column j is the state of each lane after j rounds. The last is the stale one.
+        states = np.zeros((self.lanes, self.size + 2), np.intp)
+        states[self.lane, rounds + 1] = 1
+        np.cumsum(states, axis=1, out=states)
+        states += self.starts[: self.lanes, None]
+        states[:, -1] = self.starts[len(stale) : len(stale) + self.lanes]
+        self._states = states
+        self.after: Indices = states[self.lane, rounds + 1]
+
+        self.batched = bool(stale) or not batch.update.all()
+        refreshes = np.where(np.r_[not stale, batch.update], np.arange(self.size + 1), -1)
+        self._refresh = np.maximum.accumulate(refreshes)
+
+        played = batch.actions[rounds, batch.chosen]
+        # The row [A, X] that leads to each state; zero for an anchor.
+        self.rows: Numbers = np.zeros((self.starts[-1], self.d + 1), np.result_type(played, batch.reward))
+        self.rows[self.after, :-1], self.rows[self.after, -1] = played, batch.reward
+
+    @property
+    def dimension(self) -> int:
+        return self.lanes * self.d
+
+    def states_before(self, view: View, rounds: Any) -> Indices:
+        """(lanes, rounds): the states on which the choice was made."""
+        if view == "held" and self.batched:
+            return self._states[:, self._refresh[:-1][rounds]]
+        return self._states[:, : self.size][:, rounds]
+
+    def states_after(self, rounds: Any) -> Indices:
+        return self._states[:, 1:-1][:, rounds]
+
+    @cached_property
+    def held_after(self) -> Indices:
+        """The state of the played lane that the learner held after each round."""
+        return self._states[self.lane, self._refresh[1:]]
+
+    @cached_property
+    def lane_of_state(self) -> Indices:
+        return np.repeat(np.arange(len(self.anchors)), np.diff(self.starts))
+
+    @cached_property
+    def theta_star(self) -> Numbers | None:
+        """(lanes including stale ones, d)."""
+        star = self.settings.theta_star
+        return None if star is None else np.tile(star, (len(self.anchors) // self.lanes, 1))
+
+    @cached_property
+    def first_determinant(self) -> Fraction:
+        return self.settings.lam**self.d
+
+    def lane_rows(self, lane: int, state: int | None = None) -> Numbers:
+        """The rows of a lane in this block, up to `state` or to the end."""
+        return self.rows[self.starts[lane] + 1 : self.starts[lane + 1] if state is None else state + 1]
+
+    def lane_sums(self, terms: FloatArray, at_anchor: list[Any]) -> FloatArray:
+        """Plain float prefix sums of a term for each state, begun afresh in each lane."""
+        parts = np.split(terms, self.starts[1:-1])
+        return np.concatenate([np.cumsum(part, axis=0) + first for part, first in zip(parts, at_anchor, strict=True)])
+
+    def anchors_at(self, column: int) -> list[Anchor]:
+        """The lanes after that many rounds of this block."""
+        return [self.anchors[k].plus(self.lane_rows(k, state)) for k, state in enumerate(self._states[:, column])]
+
+    def next_anchors(self) -> tuple[list[Anchor], list[Anchor]]:
+        refresh = self._refresh[-1]
+        stale = [] if refresh == self.size else self.anchors[self.lanes :] if refresh < 0 else self.anchors_at(refresh)
+        return self.anchors_at(self.size), stale
+
+
+def _with_intercept(batch: Batch, place: str) -> Batch:
+    if place == "none":
+        return batch
+    shape = batch.actions.shape
+    distinct = batch.actions[tuple(slice(1 if stride == 0 else None) for stride in batch.actions.strides[:2])]
+    extended = np.insert(distinct, 0 if place == "first" else shape[-1], 1, axis=-1)
+    return replace(batch, actions=np.broadcast_to(extended, (*shape[:2], shape[2] + 1)))
+
+
+def blocks(trace: Trace) -> Iterator[Block]:
+    settings, block = trace.settings, None
+    for logged in trace.batches():
+        for batch in with_vertices(logged):
+            extended = _with_intercept(batch, settings.intercept)
+            if block is None:
+                d, lanes = extended.actions.shape[-1], settings.arms if settings.model == "disjoint" else 1
+                block = Block(extended, settings, [Anchor(Gram.empty(d + 1), np.zeros(d), settings)] * (lanes or 1), [])
+            else:
+                block = Block(extended, settings, *block.next_anchors())
+            yield block

@@ -1,0 +1,174 @@
+"""Extremes over compact action sets, as exact reals. Nothing is sampled: each upper bound has a certificate.
+
+Boxes and polytopes reach the checks as their vertices (see `offers`); what vertices cannot give is here.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property, lru_cache, reduce
+from typing import Any
+
+import numpy as np
+from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
+
+from linucb_check.arithmetic import reals
+from linucb_check.arithmetic.balls import precision, rational, root
+from linucb_check.arithmetic.cones import nearest_in_cone
+from linucb_check.arithmetic.ellipsoid_peak import peak
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.arithmetic.interval import Interval
+from linucb_check.arithmetic.scalars import Objects, Scalars, elementwise
+from linucb_check.arithmetic.vector import BallField, Field
+from linucb_check.elimination import symmetric_pivots
+from linucb_check.replay.block import Block, View
+from linucb_check.replay.offers import vertices
+from linucb_check.replay.one_by_one import OneByOne, ample_bits, entries, rational_matrix
+from linucb_check.trace.batch import ActionSet, Flags, Indices
+
+# The float solver's multiplier may sit on the edge of the feasible ones, so it is raised by these shares in turn.
+_NUDGES = (1e-13, 1e-11, 1e-9, 1e-7, 1e-4, 1e-1)
+
+
+def _form(matrix: Any, column: Any) -> Any:
+    return (column.transpose() * (matrix * column))[0, 0]
+
+
+def _identity(d: int) -> fmpq_mat:
+    return rational_matrix(np.eye(d))
+
+
+@lru_cache(maxsize=16)
+def _shape(action_set: ActionSet, d: int) -> fmpq_mat:
+    """Q, for the set Q^½·(the unit ball)."""
+    if action_set.kind == "ball":
+        return _identity(d) * rational(action_set.data.item()) ** 2
+    return rational_matrix(action_set.data)
+
+
+@lru_cache(maxsize=16)
+def _largest_eigenvalue(action_set: ActionSet, d: int) -> Any:
+    if action_set.kind == "ball":
+        return _shape(action_set, d)[0, 0]
+
+    def largest_root(factor: Any) -> Any:
+        if factor.degree() == 1:
+            return -fmpq(factor[0]) / factor[1]
+        at = lru_cache(None)(lambda bits: reduce(arb.max, (x.real for x, _ in factor.complex_roots())))
+        return reals.opaque(lambda: at(ctx.prec))
+
+    return reduce(reals.maximum, (largest_root(factor) for factor, _ in _shape(action_set, d).charpoly().factor()[1]))
+
+
+def _dual_bound(V: arb_mat, Q: arb_mat, theta: arb_mat, radius: arb, multiplier: float) -> arb | None:
+    """(C) If M = μV − Q is positive definite, max U² ≤ μ·radius² + θᵀQθ + (Qθ)ᵀM⁻¹(Qθ)."""
+    for nudge in _NUDGES:
+        mu = arb(multiplier * (1 + nudge))
+        M, pull = V * mu - Q, Q * theta
+        if all(pivot > 0 for pivot in symmetric_pivots(entries(M), Scalars())):
+            curved = (pull.transpose() * M.solve(pull, nonstop=True))[0, 0]
+            return root(mu * radius * radius + _form(Q, theta) + curved)
+    return None
+
+
+class Geometry:
+    """Each method gives an object array with one exact real for each of `rounds`; 0 where it does not apply."""
+
+    def __init__(self, block: Block) -> None:
+        assert block.batch.sets is not None
+        self._block, self._sets = block, block.batch.sets
+        self.curved: Flags = np.array([s is not None and s.kind in ("ball", "ellipsoid") for s in self._sets])
+        self.surrounds_zero: Flags = np.array([s is not None and _surrounds_zero(s) for s in self._sets])
+        self._exact = OneByOne(block, Field())
+        self.best_actions: dict[tuple[View, int], FloatArray] = {}  # untrusted, for messages
+
+    @cached_property
+    def _balls(self) -> OneByOne:
+        return OneByOne(self._block, BallField(ample_bits(self._block)))
+
+    def _each(self, function: Callable[[int, ActionSet], Any], rounds: Indices, where: Flags | None = None) -> Objects:
+        def value(t: int) -> Any:
+            action_set = self._sets[t]
+            return fmpq(0) if action_set is None or (where is not None and not where[t]) else function(t, action_set)
+
+        return elementwise(value, rounds)
+
+    def best_mean(self, rounds: Indices) -> Objects:
+        """√(θ*ᵀQθ*) over a ball or ellipsoid. The least mean is its negative."""
+        reach = lru_cache(1)(lambda s: reals.sqrt(_form(_shape(s, self._block.d), self._exact.star(0))))
+        return self._each(lambda _, action_set: reach(action_set), rounds, self.curved)
+
+    def squared_norm(self, rounds: Indices) -> Objects:
+        return self._each(lambda _, action_set: _largest_eigenvalue(action_set, self._block.d), rounds, self.curved)
+
+    def best_score(self, view: View, rounds: Indices, radius: Interval) -> Objects:
+        """max U over a ball or ellipsoid. It grows with the radius, so each end of the radius bounds one end."""
+        ends = (np.broadcast_to(end, rounds.shape).tolist() for end in (radius.lo, radius.hi))
+        radii = dict(zip(rounds.tolist(), zip(*ends, strict=True), strict=True))
+
+        def enclosed(t: int, action_set: ActionSet) -> Any:
+            with precision(self._balls.field.bits):
+                ball = self._best_score(view, t, action_set, *radii[t])
+            return fmpq(0) if ball.is_zero() else reals.opaque(lambda: ball)
+
+        return self._each(enclosed, rounds, self.curved)
+
+    def _best_score(self, view: View, t: int, action_set: ActionSet, low: float, high: float) -> arb:
+        state = self._balls.state(int(self._block.states_before(view, t)[0]))
+        V, W, theta, Q = state.V, state.W, state.theta, arb_mat(_shape(action_set, self._block.d))
+        lower = root(_form(Q, theta))
+        upper = lower + arb(high) * root((Q * W).trace())
+        try:
+            with np.errstate(all="ignore"):
+                V_hint, theta_hint, Q_hint = (entries(x).astype(float) for x in (V, theta, Q))
+                action, multiplier = peak(V_hint, theta_hint[:, 0], high, Q_hint)
+        except (np.linalg.LinAlgError, ValueError):  # the hint is out of the floats' reach; the crude bounds stand
+            return lower.union(upper)
+        self.best_actions[view, t] = action
+        a = arb_mat(action[:, None].tolist())
+        gauge = root((a.transpose() * Q.solve(a, nonstop=True))[0, 0])
+        reached = ((a.transpose() * theta)[0, 0] + arb(low) * root(_form(W, a))) / gauge
+        dual = _dual_bound(V, Q, theta, arb(high), multiplier) if math.isfinite(multiplier) else None
+        return (reached if reached > lower else lower).union(dual if dual is not None and dual < upper else upper)
+
+    def error_in_cone(self, rounds: Indices) -> Objects:
+        """max{0, ⟨θ* − θ̂, a⟩ / √(aᵀWa)} over a box or polytope: the length of a projection onto its cone."""
+
+        def length(t: int, action_set: ActionSet) -> Any:
+            state, corners = self._exact.state(int(self._block.states_before("fresh", t)[0])), vertices(action_set)
+            assert corners is not None
+            target = state.V * (self._exact.star(0) - state.theta)
+            return reals.sqrt(_form(state.W, nearest_in_cone(rational_matrix(corners), target, state.W)))
+
+        return self._each(length, rounds, ~self.surrounds_zero)
+
+    def outside(self, rounds: Indices) -> Objects:
+        """How far the played action lies outside its set, relative to the size of the set."""
+        return self._each(lambda t, action_set: _outside(self._block.batch.actions[t, 0], action_set), rounds)
+
+
+def _surrounds_zero(action_set: ActionSet) -> bool:
+    if action_set.kind == "box":
+        return bool((action_set.data[0] < 0).all() and (action_set.data[1] > 0).all())
+    return action_set.kind == "ellipsoid" or (action_set.kind == "ball" and action_set.data.item() > 0)
+
+
+def _outside(action: Any, action_set: ActionSet) -> Any:
+    data, a = action_set.data, rational_matrix(action[:, None])
+    if action_set.kind == "ellipsoid":
+        return reals.maximum(fmpq(0), reals.sqrt((a.transpose() * rational_matrix(data).solve(a))[0, 0]) - 1)
+    size = rational(max(map(abs, data.ravel().tolist())) or 1)
+    if action_set.kind == "ball":
+        distance = reals.maximum(fmpq(0), reals.sqrt((a.transpose() * a)[0, 0]) - rational(data.item()))
+    elif action_set.kind == "box":
+        low, high = elementwise(rational, data)
+        distance = max(fmpq(0), *(low - a.entries()), *(a.entries() - high))
+    elif (data == action).all(axis=1).any():
+        distance = fmpq(0)
+    else:
+        # The cone of the points (v − a, 1) misses (0, 1) by r/√(1 + r²), where r is the distance to their hull.
+        shifted = fmpq_mat([[*row, 1] for row in elementwise(rational, data) - a.entries()])
+        target = fmpq_mat([[0]] * len(action) + [[1]])
+        metric = _identity(len(action) + 1)
+        miss = _form(metric, target - nearest_in_cone(shifted, target, metric))
+        distance = reals.sqrt(miss / (1 - miss))
+    return distance / size

@@ -1,0 +1,63 @@
+"""The Gram matrices of a block's states, in chunks that stay in cache, in any batched arithmetic."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from linucb_check.arithmetic.floats import SUM_DEPTH
+from linucb_check.elimination import Array
+from linucb_check.replay.block import Block
+from linucb_check.trace.batch import Indices
+
+
+def chunk_size(cells: int, d: int) -> int:
+    """A multiple of 16 that is at most 2048."""
+    return 16 * min(max(cells // (16 * d * d), 4 if d <= 128 else 1), 128)
+
+
+def roundings(block: Block, size: int) -> int:
+    """No term of a Gram entry is rounded more often: its two inputs and product, the scan, and a carry a chunk."""
+    return 3 + SUM_DEPTH + (len(block.rows) // size + 2)
+
+
+def grams(
+    arithmetic: Any, block: Block, rows: Array, anchor: Callable[[int], Array], states: Indices, size: int
+) -> Iterator[tuple[Indices, Array]]:
+    """Yield some of the sorted `states` and their matrices (w, w, ..., states).
+
+    `rows` is (w, ..., all states) and `anchor(lane)` is (w, w, ..., 1), both in the arithmetic.
+    """
+    i, j = np.triu_indices(len(rows))
+    square = np.empty((len(rows), len(rows)), np.intp)
+    square[i, j] = square[j, i] = np.arange(len(i))
+
+    def pieces() -> Iterator[tuple[Indices, Array]]:
+        for lane, wanted in enumerate(np.split(states, np.searchsorted(states, block.starts[1:-1]))):
+            if not len(wanted):
+                continue
+            carry = anchor(lane)[i, j]
+            for first in range(block.starts[lane], wanted[-1] + 1, size):
+                stop = min(first + size, wanted[-1] + 1)
+                part = rows[..., first:stop]
+                sums = arithmetic.running_sum(part[i] * part[j]) + carry
+                carry = sums[..., -1:]
+                kept = wanted[np.searchsorted(wanted, first) : np.searchsorted(wanted, stop)]
+                if len(kept):
+                    yield kept, sums if len(kept) == stop - first else sums[..., kept - first]
+
+    kept_states, parts, count = [], [], 0
+    for kept, sums in pieces():
+        kept_states.append(kept)
+        parts.append(sums)
+        count += len(kept)
+        if 2 * count >= size or kept[-1] == states[-1]:
+            yield np.concatenate(kept_states), (arithmetic.join(parts, -1) if len(parts) > 1 else sums)[square]
+            kept_states, parts, count = [], [], 0
+
+
+def rounded_grams(arithmetic: Any, block: Block, states: Indices) -> Iterator[tuple[Indices, Array]]:
+    """[[V, b], [bᵀ, ΣX²]] in floats or pairs."""
+    rows = arithmetic.lift(np.ascontiguousarray(block.rows.T))
+    size = chunk_size(arithmetic.cells, block.d)
+    return grams(arithmetic, block, rows, lambda lane: block.anchors[lane].lifted(arithmetic)[..., None], states, size)

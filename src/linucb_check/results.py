@@ -1,0 +1,65 @@
+"""What an audit finds, as plain data."""
+
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Any, Literal
+
+Status = Literal["pass", "fail", "inconclusive"]
+EXIT_CODES: dict[Status, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+class Verdict(StrEnum):
+    PROVED = "proved"  # holds in every round
+    VIOLATED = "violated"  # provably fails in a round where its premises hold
+    EXCUSED = "excused"  # fails only where a premise fails or was never claimed
+    UNDECIDED = "undecided"  # the arithmetic allowed could not tell
+    SKIPPED = "skipped"  # no round could be judged
+
+    def __bool__(self) -> bool:
+        raise TypeError('a verdict is not true or false: compare it, as in `verdict == "proved"`')
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    id: str
+    group: str
+    statement: str
+    verdict: Verdict
+    first_round: int | None = None  # the first with that verdict, unless it is proved or skipped
+    message: str = ""
+    failure: dict[str, float] = field(default_factory=dict)  # the numbers in the message
+    premise: str | None = None  # the one that excuses it
+    lacking: str | None = None  # why it was skipped
+    rounds_judged: int = 0
+    rounds_failing: int = 0
+    tightest_round: int | None = None
+    error_bound: float | None = None  # of an identity: proved, relative, over all rounds; 0 when exact
+    tolerance: float | None = None  # of an implementation check: the largest of any round
+
+    def __bool__(self) -> bool:
+        return bool(self.verdict)
+
+    def to_dict(self) -> dict[str, Any]:
+        found = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "id"}
+        return found | {"verdict": self.verdict.value}
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A fault under which a replay of the trace reproduces what was logged or chosen."""
+
+    id: str
+    message: str
+    fitted: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The result of one pass in one ladder of arithmetics."""
+
+    status: Status
+    rounds: int
+    dimension: int
+    checks: dict[str, CheckResult]
+    values: dict[str, tuple[float, float]]  # each encloses its true value after the last round
+    rungs: dict[str, int]  # how many rounds each arithmetic was the finest one needed for
