@@ -8,16 +8,9 @@ import numpy as np
 
 from linucb_check.diagnosis.evidence import Probes, Window
 from linucb_check.diagnosis.rerun import STATE, Rerun, rerun
-from linucb_check.diagnosis.variant import Floats, Outlook, Variant
+from linucb_check.diagnosis.variant import Floats, Models, Outlook, Variant
+from linucb_check.replay.tolerance import CAP, EPSILON, FLOOR, expected_error
 from linucb_check.trace.batch import Flags
-
-CAP = 1e-2
-
-
-def tolerance(dtype, rounds, conditioning):  # PLACEHOLDER
-    return np.clip(
-        np.finfo(dtype).eps * (8 + np.sqrt(rounds)) * conditioning, 1e-4 if dtype == "float32" else 1e-9, CAP
-    )
 
 
 @dataclass(frozen=True)
@@ -47,6 +40,7 @@ class Judge:
 
     window: Window
     rtol: float | None = None
+    printing: float = 0  # the error of a log that was printed with few digits
 
     def compare(self, variant: Variant, probes: Probes) -> Comparison:
         found: dict[str, tuple[Floats, Floats]] = {}
@@ -67,14 +61,22 @@ class Judge:
             residuals[name] = np.where(logged.present[:, None], np.where(np.isnan(residual), np.inf, residual), 0)
         return Comparison(residuals, allowances, best)
 
-    def _tolerance(self, variant: Variant, probes: Probes, conditioning: Floats) -> Floats:
+    def _tolerance(self, variant: Variant, models: Models) -> Floats:
+        """The audit's, for each model of the stack."""
+        d, conditioning = models.b.shape[1], models.conditioning
         if self.rtol is not None:
             return np.full(len(conditioning), max(self.rtol, 1e-13))
-        return tolerance(variant.dtype, self.window.start + 1 + probes.rows, conditioning)
+        error = expected_error(variant.dtype, d, models.updates, conditioning, models.least_eigenvalue)
+        return np.clip(error + 30 * self.printing * np.sqrt(d * conditioning), FLOOR[variant.dtype], CAP)
+
+    def _slack(self, variant: Variant, spread: Floats, scale: Floats) -> Floats:
+        """What the rounding of a sum that cancels may add, relative to `scale`."""
+        rounding = 8 * (EPSILON[variant.dtype] + self.printing) * spread.max(axis=1)
+        return np.minimum(rounding, CAP * scale.max()) / scale
 
     def _state(self, variant: Variant, replay: Rerun, probes: Probes) -> dict[str, tuple[Floats, Floats]]:
         models, found = replay.models, {}
-        allowed = self._tolerance(variant, probes, models.conditioning[replay.after])
+        allowed = self._tolerance(variant, models)[replay.after]
         spreads = {"b": models.b_spread, "theta": models.theta_spread}
         for name in probes.logged.keys() & STATE:
             logged, replayed = probes.logged[name].values, variant.state(name, models, replay.after, replay.fresh)
@@ -85,13 +87,13 @@ class Judge:
                 logged = np.where(np.isinf(replayed), variant.in_range(logged), logged)
             else:
                 scale = _largest(replayed)
-            slack = _slack(variant, spreads[name][replay.after], scale) if name in spreads else 0
-            found[name] = _residual(logged, replayed, scale), allowed + slack
+            slack = self._slack(variant, spreads[name][replay.after], scale) if name in spreads else 0
+            found[name] = _residual(logged, replayed, scale), allowed + slack + self.printing / scale
         return found
 
     def _offer(self, variant: Variant, outlook: Outlook, probes: Probes) -> dict[str, tuple[Floats, Floats]]:
         """Under `choice` stands how far each action is from the best."""
-        allowed = self._tolerance(variant, probes, outlook.conditioning)
+        allowed = self._tolerance(variant, outlook.models)[outlook.index].max(axis=1)
         radius, shown = variant.radii(outlook, self.window.radius[probes.rows])
         found = {
             name: (_residual(probes.logged[name].values, replayed, _largest(replayed)), allowed)
@@ -102,7 +104,7 @@ class Judge:
         offered = np.arange(scores.shape[1]) < self.window.count[probes.rows, None]
         known = known & offered
         scale = _largest(np.where(known, scores, 0))
-        allowed = allowed + _slack(variant, outlook.spread, scale)
+        allowed = allowed + self._slack(variant, outlook.spread, scale)
         if "scores" in probes.logged:
             logged = probes.logged["scores"].values
             width = logged.shape[1]
@@ -122,9 +124,3 @@ def _residual(logged: Floats, replayed: Floats, scale: Floats) -> Floats:
     """Where the replay overflows, any value that is not finite agrees with it."""
     difference = np.where(np.isinf(replayed) & ~np.isfinite(logged), 0, logged - replayed)
     return difference.reshape(len(logged), -1) / scale[:, None]
-
-
-def _slack(variant: Variant, spread: Floats, scale: Floats) -> Floats:
-    """What the rounding of a sum that cancels may add, relative to `scale`."""
-    rounding = 8 * float(np.finfo(variant.dtype).eps) * spread.max(axis=1)
-    return np.minimum(rounding, CAP * scale.max()) / scale

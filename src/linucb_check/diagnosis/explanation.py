@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linucb_check.diagnosis.comparison import CAP
 from linucb_check.diagnosis.faults import FAULTS, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import STATE, rerun
 from linucb_check.diagnosis.variant import Variant
+from linucb_check.replay.tolerance import CAP
 
 SCORING = [name for name, fault in FAULTS.items() if fault.scoring]
 _FEWEST_CHOICES = 24
+_MANY_CHOICES = 100  # to get this many right counts as much as to mend one more
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,11 @@ def _credible(search: Search, found: list[Explanation]) -> list[Explanation]:
     choices = search.probes.logged.get("choice")
     played = choices.values[choices.present] if choices else np.zeros(0)
     telling = len(played) >= _FEWEST_CHOICES and len(np.unique(played)) > 1
+    plenty = len(played) >= _MANY_CHOICES
     rivals, most = [], 0
     for one in found:
         numbers, wrong_choices = _mended(search, one.variant)
-        if numbers > one.freedom or (telling and wrong_choices > 3 * one.freedom):
+        if numbers > one.freedom or (telling and wrong_choices > max(3 * one.freedom, 1) - plenty):
             rivals.append(one)
             most = max(most, numbers + wrong_choices)
         elif one.faults[0][1].fitted in ("lam", "alpha"):  # too common to rule out, though not shown

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from linucb_check.diagnosis.comparison import CAP
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import rerun
 from linucb_check.diagnosis.variant import Floats
+from linucb_check.replay.tolerance import CAP, EPSILON
 
 
 def lower_precision(search: Search) -> str | None:
@@ -33,7 +33,7 @@ def _is_float32(name: str, values: Floats) -> bool:
         return True
     # A float32 written with the fewest digits that identify it. Some need eight, or the log was merely rounded.
     sample, short = values.ravel()[:500].tolist(), [float(str(value)) for value in narrowed.ravel()[:500]]
-    return sample == short and any(float(f"{value:.7g}") != value for value in sample)
+    return sample == short and len({value for value in sample if float(f"{value:.7g}") != value}) >= 4
 
 
 def lost_definiteness(search: Search) -> str | None:
@@ -48,11 +48,10 @@ def lost_definiteness(search: Search) -> str | None:
     if not broken.any():
         return None
     replay = rerun(base, judge.window, probes)
-    conditioning = replay.outlook.conditioning if replay.outlook else np.zeros(len(probes.rows))
-    if len(replay.after):
-        conditioning = np.maximum(conditioning, replay.models.conditioning[replay.after])
+    used = [replay.after] * bool(len(replay.after)) + ([replay.outlook.index] if replay.outlook else [])
+    conditioning = replay.models.conditioning[np.column_stack(used)].max(axis=1)
     first = int(np.argmax(broken))
-    rounding = float(np.finfo(base.dtype).eps) * conditioning
+    rounding = EPSILON[base.dtype] * conditioning
     if not rounding[first] >= 0.1 or (rounding[search.wrong] < CAP / 100).any():
         return None
     for name in ("V", "b"):  # plain sums keep their accuracy
@@ -70,7 +69,7 @@ def _steps_are_sound(search: Search, last: int, V: Floats) -> bool:
     """Whether each logged W up to probe `last` is, but for rounding, an inverse of V or a Sherman–Morrison step."""
     window, base, logged = search.judge.window, search.base, search.probes.logged["W"]
     size = V.shape[1]
-    unit = 4 * (size + 2) * float(np.finfo(base.dtype).eps)
+    unit = 4 * (size + 2) * EPSILON[base.dtype]
     blocks = window.chosen * base.disjoint
     known = {
         int(row): W for row, W in zip(search.probes.rows[logged.present], logged.values[logged.present], strict=True)

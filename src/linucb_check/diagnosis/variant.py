@@ -33,9 +33,10 @@ class Models:
     W: Floats
     theta: Floats  # as the scores use it
     logged_theta: Floats
-    trained: Flags
+    updates: Floats
     singular: Flags  # no inverse exists, and W is a stand-in
-    conditioning: Floats
+    conditioning: Floats  # ‖V‖/λ
+    least_eigenvalue: Floats  # of V/λ, from below, but at least 1
     b_spread: Floats  # at least Σ|X||A|, which limits the rounding of b
     theta_spread: Floats  # the same, carried through |W|
 
@@ -56,7 +57,6 @@ class Outlook:
     spread: Floats
     trained: Flags
     singular: Flags
-    conditioning: Floats  # (m,)
 
 
 @dataclass(frozen=True)
@@ -183,18 +183,20 @@ class Variant:
         theta = np.vecdot(W[older] if old_W else W, (b[older] if old_b else b)[:, None]) * (
             self.theta_lags != "forever"
         )
-        largest_W = np.maximum(np.abs(W).max(axis=(1, 2)), 1 / self.ridge)
+        sizes = np.abs(W)
+        least = 1 / (self.ridge * sizes.sum(axis=2).max(axis=1))
         return Models(
             V=V,
             b=b,
             W=W,
             theta=theta,
             logged_theta=theta[older] if self.theta_lags == "logged" else theta,
-            trained=trained,
+            updates=updates,
             singular=~trained & self.free_intercept,
-            conditioning=np.abs(V).sum(axis=2).max(axis=1) * largest_W,
+            conditioning=np.abs(V).sum(axis=2).max(axis=1) / (self.ridge * np.minimum(least, 1)),
+            least_eigenvalue=np.maximum(least, 1),
             b_spread=b_spread,
-            theta_spread=np.vecdot(np.abs(W), b_spread[:, None]),
+            theta_spread=np.vecdot(sizes, b_spread[:, None]),
         )
 
     def outlook(self, models: Models, index: Indices, actions: Floats) -> Outlook:
@@ -207,9 +209,8 @@ class Variant:
             mean=np.vecdot(features, models.theta[index]),
             variance=np.vecdot((by_block @ models.W[index]).reshape(features.shape), features),
             spread=np.vecdot(np.abs(features), models.theta_spread[index]),
-            trained=np.broadcast_to(models.trained[index], features.shape[:2]),
+            trained=np.broadcast_to(models.updates[index] > 0, features.shape[:2]),
             singular=np.broadcast_to(models.singular[index], features.shape[:2]),
-            conditioning=models.conditioning[index].max(axis=1),
         )
 
     def radii(self, outlook: Outlook, logged: Floats) -> tuple[Floats, dict[str, Floats]]:

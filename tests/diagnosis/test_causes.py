@@ -1,0 +1,167 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from diagnosis.runs import Buggy, causes, play
+
+import linucb_check as lc
+from linucb_check.diagnosis import FAULTS
+from linucb_check.testing.learners import SoundLearner, faulty_learner
+
+FIXED = {"lam": 0.4, "alpha": 1.3}
+THEOREM = {"lam": 0.4, "delta": 0.05, "m2": 0.5, "sigma": 0.5}
+OF_RADIUS = ["beta_is_radius", "log_base", "sigma_missing"]
+OF_ROUNDING = ["det_overflow", "lower_precision", "lost_definiteness"]
+USUAL = ("scores", "W", "theta")
+
+
+def buggy(*bugs, log=USUAL, model="shared", **options):
+    settings = THEOREM if set(bugs) & set(OF_RADIUS) else FIXED
+    return play(partial(Buggy, bugs=bugs, model=model), log, model=model, **settings | options)
+
+
+@pytest.mark.parametrize("model", ["shared", "disjoint"])
+@pytest.mark.parametrize("bug", [name for name in FAULTS if name not in OF_ROUNDING])
+def test_each_bug_is_named_and_no_other(bug, model):
+    run = buggy(bug, model=model, log=("scores",) if bug == "intercept" else USUAL, arms=3)
+    if bug == "intercept_unregularised":  # an arm with no data has no score to speak of
+        run |= {"intercept": "last", "scores": [None] * 3 + run["scores"][3:]}
+    assert set(causes(run)) == {bug} | ({"lam_differs"} if bug == "lam_inverted" else set())
+
+
+FORMS = [(name, i) for name, fault in FAULTS.items() if name not in OF_ROUNDING for i in range(len(fault.forms))]
+
+
+@pytest.mark.parametrize(("name", "form"), FORMS)
+def test_the_learner_of_each_form_is_diagnosed_as_that_form(name, form):
+    declares = (name, form) in [
+        ("intercept", 1),
+        ("intercept", 2),
+        ("intercept_unregularised", 0),
+        ("untrained_arm", 1),
+    ]
+    intercept = {"intercept": "last"} if declares else {}
+    log = ("scores", "V", "W", "theta", "radius", "beta")
+    make = faulty_learner(name, form, model="disjoint", **intercept)
+    found = causes(play(make, log, model="disjoint", rounds=30, **THEOREM), **intercept)
+    assert found[name].message.startswith(FAULTS[name].forms[form].says.partition("{")[0])
+
+
+@pytest.mark.parametrize(
+    ("bug", "fitted"),
+    [
+        ("lam_differs", {"lam": 3.7}),
+        ("alpha_differs", {"alpha": 0.35}),
+        ("forgetting", {"gamma": 0.97}),
+        ("undeclared_batches", {"period": 7}),
+        ("update_missed", {"first_round": 9, "rounds": 4}),
+    ],
+)
+def test_the_fitted_value_and_the_remedy_are_given(bug, fitted):
+    cause = causes(buggy(bug, log=("scores",)))[bug]
+    assert cause.fitted == fitted
+    assert "rounds 1 to 40" in cause.message
+    assert cause.message.endswith(FAULTS[bug].remedy)
+
+
+def test_a_value_that_is_not_round_is_fitted_closely():
+    run = play(SoundLearner, ("theta",), lam=np.pi, alpha=1.3)
+    assert causes(run, lam=0.4)["lam_differs"].fitted["lam"] == pytest.approx(np.pi, rel=1e-7)
+
+
+@pytest.mark.parametrize("field", ["V", "W", "theta", "scores"])
+@pytest.mark.parametrize("bug", ["lam_differs", "forgetting", "inner_product"])
+def test_one_field_in_a_few_rounds_is_enough(bug, field):
+    assert set(causes(buggy(bug, log=(field,), every=13), policy="any")) == {bug}
+
+
+def test_a_missed_round_is_found_from_the_final_state_alone():
+    run = play(faulty_learner("update_missed", 4), ("W",), rounds=200, every=200, **FIXED)
+    assert causes(run, policy="any")["update_missed"].fitted == {"first_round": 7, "rounds": 1}
+
+
+@pytest.mark.parametrize(
+    "bug", ["bonus_not_rooted", "alpha_differs", "lam_differs", "forgetting", "inner_product", "undeclared_batches"]
+)
+def test_choices_alone(bug):
+    assert set(causes(buggy(bug, log=(), rounds=150, arms=8))) == {bug}
+
+
+def test_faults_that_make_the_same_choices_are_named_together():
+    found = causes(buggy("mean_twice", log=(), rounds=150, arms=8))
+    assert found["alpha_differs"].fitted["alpha"] == pytest.approx(0.65, rel=0.1)
+    assert "cannot tell this from" in found["mean_twice"].message
+
+
+@pytest.mark.parametrize("bugs", [("lam_differs", "alpha_differs"), ("forgetting", "bonus_not_rooted")])
+def test_a_fault_in_the_state_and_one_in_the_scores(bugs):
+    found = causes(buggy(*bugs))
+    assert set(found) == set(bugs)
+    assert f"together with `{bugs[1]}`" in found[bugs[0]].message
+
+
+def test_code_that_ignores_both_settings():
+    found = causes(play(SoundLearner, ("scores",), lam=1, alpha=1), **FIXED)
+    assert [cause.fitted for cause in found.values()] == [{"lam": 1}, {"alpha": 1}]
+
+
+@pytest.mark.parametrize("bug", ["log_base", "sigma_missing"])
+def test_a_logged_radius_that_is_too_small(bug):
+    make = faulty_learner(bug)
+    run = play(make, ("radius",), **THEOREM | {"sigma": 2})
+    assert set(causes(run, radius_rule="logged")) == {bug}
+
+
+def test_a_radius_logged_as_beta_under_the_logged_rule():
+    run = play(SoundLearner, ("radius", "scores"), **THEOREM)
+    run["beta"] = run.pop("radius")
+    assert set(causes(run, radius_rule="logged")) == {"beta_is_radius"}
+
+
+def test_declared_batches_and_forced_rounds_are_honoured():
+    run = buggy("undeclared_batches", "bonus_not_rooted", model="disjoint")
+    declared = {"update": [t % 7 == 0 for t in range(1, 41)], "forced": [t < 5 for t in range(40)]}
+    assert set(causes(run, **declared)) == {"bonus_not_rooted"}
+
+
+def test_the_number_of_actions_may_change():
+    run = buggy("bonus_not_rooted", arms=6)
+    kept = [max(chosen + 1, 2 + t % 5) for t, chosen in enumerate(run["chosen"])]
+    cut = {name: [x[:k] for x, k in zip(run[name], kept, strict=True)] for name in ("actions", "scores")}
+    assert set(causes(run, **cut)) == {"bonus_not_rooted"}
+
+
+def test_a_fault_in_float32():
+    run = play(partial(SoundLearner, method="sherman_morrison", dtype="float32"), USUAL, lam=2.5, alpha=1.3)
+    assert causes(run, lam=0.5)["lam_differs"].fitted == {"lam": 2.5}
+
+
+@pytest.mark.parametrize("written", [float, lambda x: float(str(np.float32(x)))], ids=["widened", "shortest"])
+def test_float32_declared_as_float64(written):
+    run = play(faulty_learner("lower_precision"), ("W",), **FIXED)
+    assert set(causes(run, W=np.vectorize(written)(run["W"]))) == {"lower_precision"}
+
+
+@pytest.mark.parametrize("scale", [1e9, 1e-9], ids=["over", "under"])
+def test_a_determinant_out_of_range(scale):
+    run = play(SoundLearner, ("V",), dim=20, rounds=5, scale=scale, lam=scale**2, alpha=1)
+    with np.errstate(all="ignore"):
+        assert set(causes(run, V=None, det=np.linalg.det(run["V"]))) == {"det_overflow"}
+
+
+@pytest.mark.parametrize("log", [USUAL, ("W",), ("scores",)])
+def test_sherman_morrison_loses_definiteness(log):
+    run = play(faulty_learner("lost_definiteness"), log, rounds=60, centre=20000, scale=40, **FIXED)
+    assert set(causes(run, dtype="float32")) == {"lost_definiteness"}
+
+
+def test_a_late_failure_in_a_long_run_names_its_window():
+    rng = np.random.default_rng(0)
+    rounds, missed = 30_000, 29_990
+    context, reward, chosen = rng.normal(size=(rounds, 2)), rng.normal(size=rounds), rng.integers(2, size=rounds)
+    terms = context * reward[:, None] * (np.arange(1, rounds + 1) != missed)[:, None]
+    b = np.where(chosen[:, None], np.cumsum(terms * chosen[:, None], 0), np.cumsum(terms * (1 - chosen[:, None]), 0))
+    trace = lc.Trace(context=context, chosen=chosen, reward=reward, b=b, lam=1, model="disjoint", arms=2, policy="any")
+    (cause,) = lc.audit(trace).causes
+    assert (cause.id, cause.fitted["first_round"]) == ("update_missed", missed)
+    assert "in rounds 29840 to 30000" in cause.message

@@ -1,0 +1,89 @@
+"""A wrong cause is worse than none."""
+
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+import pytest
+from diagnosis.runs import Buggy, causes, play
+
+import linucb_check as lc
+from linucb_check.testing.learners import SoundLearner
+
+pytestmark = pytest.mark.filterwarnings("error")
+FIXED = {"lam": 0.4, "alpha": 1.3}
+
+
+class Erratic(SoundLearner):
+    """Plays its second best in some rounds."""
+
+    t = 0
+
+    def select(self, offer):
+        self.t += 1
+        return int(np.argsort(self.scores(offer))[-2 if self.t % 19 == 0 else -1])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_stray_choices(seed):
+    assert not causes(play(Erratic, seed=seed, rounds=20 + 8 * seed, **FIXED))
+
+
+def test_ties_among_equal_norms_explain_nothing():
+    run = play(SoundLearner, **FIXED)
+    assert not causes(run, actions=run["actions"] / np.linalg.norm(run["actions"], axis=2, keepdims=True))
+
+
+def test_always_the_first_arm():
+    run = play(partial(SoundLearner, model="disjoint"), model="disjoint", **FIXED)
+    assert not causes(run, chosen=[0] * 40)
+
+
+@pytest.mark.parametrize("field", ["V", "b", "W", "theta", "scores", "radius"])
+@pytest.mark.parametrize("factor", [1 + 1e-6, -1, 1e300, np.nan, np.inf])
+def test_one_spoiled_value(field, factor):
+    run = play(SoundLearner, (field,), rounds=12, **FIXED)
+    run[field][7] = run[field][7] * factor
+    assert not causes(run)
+
+
+def test_small_errors_everywhere_are_not_taken_for_float32():
+    run = play(SoundLearner, ("W",), **FIXED)
+    assert not causes(run, W=run["W"] * np.random.default_rng(0).normal(1, 1e-7, (40, 3, 3)))
+
+
+def test_one_number_is_no_evidence_for_a_fitted_value():
+    assert not causes({"actions": [[[1.0, 2.0]]], "chosen": [0], "reward": [1], "det": [9.0], **FIXED})
+
+
+def test_a_fault_that_starts_late_is_not_reproduced():
+    sound, faulty = (play(partial(Buggy, bugs=bugs), ("radius",), **FIXED) for bugs in ([], ["alpha_differs"]))
+    assert not causes(sound, radius=sound["radius"][:20] + faulty["radius"][20:])
+
+
+@pytest.mark.parametrize(("centre", "dtype"), [(0, "float64"), (20000, "float32")])
+def test_a_wrong_sign_is_not_blamed_on_rounding(centre, dtype):
+    run = play(SoundLearner, ("W",), centre=centre, **FIXED)
+    assert not causes(run, W=2 * np.array(run["W"]) - np.eye(3), dtype=dtype, policy="any")
+
+
+def test_a_missing_floor_is_left_to_the_check():
+    settings = {"lam": 0.4, "delta": 0.5, "m2": 0.1, "sigma": 0.1}
+    assert not causes(
+        play(partial(Buggy, bugs=[]), **settings), radius=[0.4**0.5 * 0.1 + 0.1 * np.log(4) ** 0.5] + [None] * 39
+    )
+
+
+@pytest.mark.parametrize("size", [10**400, 1e200, 1e-200, Fraction(1, 10**400)])
+def test_sizes_that_floats_cannot_square(size):
+    run = {"actions": [[[size, 0], [0, 2 * size]]] * 3, "chosen": [0] * 3, "reward": [1] * 3, "theta": [[1, 2]] * 3}
+    assert not causes(run | FIXED)
+
+
+def test_a_poor_choice_from_a_compact_set():
+    assert not causes({"action": [[0.5, 0.0]] * 3, "reward": [1] * 3, "action_set": {"ball": 1}, **FIXED})
+
+
+def test_a_sound_trace_is_never_diagnosed(monkeypatch):
+    monkeypatch.setattr("linucb_check.diagnosis.gather", None)
+    assert lc.audit(lc.Trace(**play(SoundLearner, ("scores", "W"), **FIXED))).status == "pass"
