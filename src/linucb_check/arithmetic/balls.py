@@ -46,7 +46,6 @@ def ceiling_float(x: arb) -> float:
     return 0.0 - floor_float(-x)
 
 
-def dyadic(x: Any) -> arb:
-    """An mpmath float as a ball of radius 0."""
-    sign, mantissa, exponent, _ = x._mpf_
-    return arb((-int(mantissa) if sign else int(mantissa), exponent))
+def certifying_bits(digits: int) -> int:
+    """Arb works at twice the digits, so that its bounds show the rounded values' error and not its own."""
+    return 64 + math.ceil(2 * digits * math.log2(10))

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats, rounded_ratio
 from linucb_check.arithmetic.scalars import elementwise
 
+PAIR_DIGITS = 31
+
 
 def _two_sum(a: FloatArray, b: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Knuth: the rounded sum and, exactly, what it lost."""

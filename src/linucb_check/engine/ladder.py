@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray, Floats
-from linucb_check.arithmetic.pairs import Pairs
+from linucb_check.arithmetic.pairs import PAIR_DIGITS, Pairs
 from linucb_check.checks import CHECKS, Claim
 from linucb_check.replay.block import Block
 from linucb_check.replay.certificate import Certificate
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from linucb_check.replay.one_by_one import OneByOne
 
 RUNGS = ("float", "precise", "exact")
-PAIR_DIGITS = 31
 IDENTITIES = [claim for check in CHECKS.values() for claim in check.claims if claim.identity]
 _SLICE = 64  # rounds taken at a time by the arithmetics that hold Python objects
 
@@ -77,8 +76,9 @@ class Replay:
 
     @cached_property
     def balls(self) -> "OneByOne":
+        from linucb_check.arithmetic.balls import certifying_bits
         from linucb_check.arithmetic.vector import BallField
-        from linucb_check.replay.one_by_one import OneByOne, ample_bits, certifying_bits
+        from linucb_check.replay.one_by_one import OneByOne, ample_bits
 
         digits = self.ladder.digits
         return OneByOne(self.block, BallField(ample_bits(self.block) if digits is None else certifying_bits(digits)))

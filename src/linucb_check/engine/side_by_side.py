@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat
 
-from linucb_check.arithmetic.balls import ceiling_float, precision
+from linucb_check.arithmetic.balls import ceiling_float, certifying_bits, precision
 from linucb_check.arithmetic.floats import Floats
-from linucb_check.arithmetic.pairs import Pair, Pairs
+from linucb_check.arithmetic.pairs import PAIR_DIGITS, Pair, Pairs
 from linucb_check.engine.deciding import BlockAudit
-from linucb_check.engine.ladder import PAIR_DIGITS
 from linucb_check.replay.any_digits import solve_in_mpmath
 from linucb_check.replay.certificate import scaled_product
 from linucb_check.replay.measurements import solve
-from linucb_check.replay.one_by_one import OneByOne, certifying_bits
+from linucb_check.replay.one_by_one import OneByOne
 from linucb_check.replay.prefix_sums import rounded_grams
 from linucb_check.trace.batch import Indices
 

@@ -4,13 +4,13 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import mpmath
 import numpy as np
 from flint import arb, arb_mat, fmpq_mat
 
-from linucb_check.arithmetic.balls import ceiling_float, dyadic, precision
+from linucb_check.arithmetic.balls import ceiling_float, precision
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.arithmetic.scalars import Objects, Scalars, elementwise
+from linucb_check.arithmetic.multiprecision import as_ball, rounded
+from linucb_check.arithmetic.scalars import Scalars, elementwise
 from linucb_check.arithmetic.vector import Vector
 from linucb_check.elimination import gauss_jordan
 from linucb_check.errors import SingularMatrixError
@@ -19,26 +19,14 @@ from linucb_check.replay.one_by_one import OneByOne, entries, rational_matrix
 from linucb_check.trace.batch import Indices
 
 
-@lru_cache(maxsize=8)
-def _context(digits: int) -> Any:
-    context = mpmath.mp.clone()  # the caller's own precision is left alone
-    context.dps = digits
-    return context
-
-
-def rounded(rationals: Objects, digits: int) -> Objects:
-    context = _context(digits)
-    return elementwise(lambda x: context.mpf(int(x.p)) / int(x.q), rationals)
-
-
 def solve_in_mpmath(V: fmpq_mat, b: fmpq_mat, digits: int) -> tuple[arb_mat, arb, arb_mat] | None:
     """W, the pivot product and θ̂ as mpmath finds them, in balls of radius 0. None if it finds no pivot."""
     try:
         found = gauss_jordan(rounded(entries(V), digits), Scalars())
     except SingularMatrixError:
         return None
-    W, theta = (elementwise(dyadic, x).tolist() for x in (found.inverse, found.inverse @ rounded(entries(b), digits)))
-    return arb_mat(W), dyadic(math.prod(found.pivots, start=found.sign)), arb_mat(theta)
+    W, theta = (elementwise(as_ball, x).tolist() for x in (found.inverse, found.inverse @ rounded(entries(b), digits)))
+    return arb_mat(W), as_ball(math.prod(found.pivots, start=found.sign)), arb_mat(theta)
 
 
 def _residual(Y: arb_mat, V: arb_mat) -> float:

@@ -1,6 +1,5 @@
 """A block's true values one state at a time, as exact rationals or Arb balls, computed only when asked for."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
@@ -180,8 +179,3 @@ def ample_bits(block: Block) -> int:
     grams = (anchor.ridged for anchor in block.anchors_at(block.size))
     largest = max(max(gram.integers.diagonal()[:-1] // gram.scale[:-1] ** 2 + 1) for gram in grams)
     return 192 + 4 * block.d + 3 * int(largest * block.d / block.settings.lam + 1).bit_length()
-
-
-def certifying_bits(digits: int) -> int:
-    """Arb works at twice the digits, so that its bounds show mpmath's error and not its own."""
-    return 64 + math.ceil(2 * digits * math.log2(10))
