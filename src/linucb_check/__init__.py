@@ -19,6 +19,7 @@ _HOMES = {
     "Recorder": "recorder",
     "coverage": "sweeps",
     "audit_many": "sweeps",
+    "count_operations": "cost",
 }
 _SUBMODULES = ("testing", "adapters")
 
