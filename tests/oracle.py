@@ -125,6 +125,8 @@ class Audit:
         self.rtol = Fraction(LEAST_TOLERANCE[dtype] if rtol is None else rtol)
         self.irrational_rtol = self.rtol if rtol is not None else max(self.rtol, LEAST_TOLERANCE["float64"])
         self.rounding = ROUNDING[dtype]
+        # Even exact code must round a root to log it.
+        self.radius_rounding = max(self.rounding, ROUNDING["float64"] * (self.rule == "logged"))
         self.found = {name: {} for name in CHECK_IDS}  # id -> verdict -> first round
         self.really_excused = set()
         self.t, self.values, self.largest = 0, {}, {}
@@ -141,7 +143,7 @@ class Audit:
         return HOLDS if holds else premises or FAILS
 
     def hypothesis(self, name, value, limit):
-        accepted = at_most(value, limit * (1 + self.rounding)) if self.rounding else at_most(value, limit)
+        accepted = at_most(value, limit * (1 + (self.radius_rounding if name == "radius" else self.rounding)))
         self.note(name, accepted)
         return HOLDS if at_most(value, limit) else ROUNDED if accepted else FAILS
 
@@ -218,7 +220,7 @@ class Audit:
         radius = confidence = FAILS
         if self.delta and beta is not None:
             radius = self.hypothesis("radius", self.rho(known) ** 2, known_beta)
-            if fresh is not known and not at_most(self.rho(fresh) ** 2, beta * (1 + self.rounding)):
+            if fresh is not known and not at_most(self.rho(fresh) ** 2, beta * (1 + self.radius_rounding)):
                 radius = FAILS
             elif fresh is not known and not at_most(self.rho(fresh) ** 2, beta):
                 radius = max(radius, ROUNDED)

@@ -96,7 +96,7 @@ def state_of(state, arm, blocks):
 
 
 @mpmath.workdps(60)
-def random_trace(seed):
+def random_trace(seed, most_rounds=8):
     """The settings, the rounds, and the options of the audit."""
     rng = random.Random(seed)
     numbers, d, arms = Numbers(rng), rng.randint(1, 3), rng.randint(1, 3)
@@ -118,7 +118,7 @@ def random_trace(seed):
     zero = [Fraction(0)] * run.d
     fresh = known = oracle.State([[run.lam * x for x in row] for row in oracle.identity(run.d)], zero, zero)
     rounds = []
-    for _ in range(rng.randint(1, 8)):
+    for _ in range(rng.randint(1, most_rounds)):
         row = random_offer(rng, numbers, settings, d, arms, habits)
         actions = run.offer(row | {"chosen": 0})[0]
         if run.rule == "logged":

@@ -38,7 +38,7 @@ def test_the_runs_that_left_are_those_that_a_plain_loop_finds():
 
 
 def run(*flags):
-    return CliRunner().invoke(main, ["coverage", "--runs", "8", "--rounds", "30", "--dim", "2", "--jobs", "1", *flags])
+    return CliRunner().invoke(main, ["coverage", "--runs", "8", "--rounds", "30", "--jobs", "1", *flags])
 
 
 @pytest.mark.parametrize("noise", ["gaussian", "bounded", "bernoulli"])
@@ -52,7 +52,7 @@ def test_only_a_sigma_that_is_far_too_small_exits_1(noise):
 
 
 def test_a_broken_hypothesis_is_reported_even_if_no_run_leaves():
-    result = run("--theta-star", "0.3,0.1", "--m2", "0.1")
+    result = run("--theta-star", "0.3,0.1", "--m2", "0.1", "--noise-scale", "0")
     assert result.exit_code == 1
     assert "0 of 8 runs left" in result.stdout
     assert "parameter_norm" in result.stdout

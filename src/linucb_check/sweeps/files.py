@@ -106,8 +106,8 @@ def _failed(file: _File, error: Exception) -> Outcome:
 
 def _expand(paths: Iterable[PathLike]) -> tuple[list[_File], list[str]]:
     """Each file once, so that none counts as two runs."""
-    names, ignored = [], []
-    for path in map(os.fspath, paths):
+    names, ignored = list[str](), list[str]()
+    for path in [os.fspath(path) for path in paths]:
         if not os.path.isdir(path):
             names.append(path)
             continue
