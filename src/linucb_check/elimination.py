@@ -1,12 +1,12 @@
 """Gauss–Jordan with determinant tracking, and a second route to the determinant, over any arithmetic.
 
-A matrix has shape (d, d, ...): the trailing axes are a batch, eliminated all at once.
+A matrix has shape (d, d, ...): the trailing axes are a batch, eliminated all at once. Its entries are settled.
 """
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-# An array in some arithmetic: it has numpy's indexing and + − ×.
+# An array in some arithmetic: it has numpy's indexing, `copy` and + − ×.
 Array = Any
 
 
@@ -43,7 +43,7 @@ class Elimination:
 
 def gauss_jordan(matrix: Array, arithmetic: Arithmetic) -> Elimination:
     """Reduce [V | I] to [I | W]. Column k of the right block is stored where column k of the left one was cleared."""
-    work = Elimination(inverse=arithmetic.settle(matrix), pivots=arithmetic.settle(matrix[0]))
+    work = Elimination(inverse=matrix.copy(), pivots=matrix[0].copy())
     _eliminate(work, 0, len(matrix), arithmetic)
     for k, i in reversed(work.swaps):
         work.inverse[:, [k, i]] = work.inverse[:, [i, k]]
@@ -85,10 +85,10 @@ def _pivot(work: Elimination, k: int, columns: slice, arithmetic: Arithmetic) ->
 def symmetric_pivots(matrix: Array, arithmetic: Arithmetic) -> Array:
     """The diagonal of an LDLᵀ factorisation of a symmetric matrix; their product is its determinant.
 
-    It runs from the last row up, so for d > 1 these are not the pivots of `gauss_jordan`.
+    It shares no step with `gauss_jordan`: each column comes from dot products with the columns before it.
     """
-    C = arithmetic.settle(matrix[::-1, ::-1])  # column j becomes column j of L·D
-    pivots, reciprocals = arithmetic.settle(C[0]), arithmetic.settle(C[0])
+    C = matrix.copy()  # column j becomes column j of L·D
+    pivots, reciprocals = C[0].copy(), C[0].copy()
     for j in range(1, len(C)):
         reciprocals[j - 1] = arithmetic.reciprocal(pivots[j - 1])
         row_of_L = arithmetic.settle(C[j, :j] * reciprocals[:j])

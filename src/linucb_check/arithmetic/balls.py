@@ -23,7 +23,8 @@ def precision(bits: int) -> Iterator[None]:
 
 def rational(number: Any) -> fmpq:
     """An int, float or Fraction, exactly."""
-    return fmpq(*number.as_integer_ratio())
+    top, bottom = number.as_integer_ratio()
+    return fmpq(top) if bottom == 1 else fmpq(top, bottom)
 
 
 def root(x: arb) -> arb:

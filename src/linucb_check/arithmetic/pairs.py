@@ -50,6 +50,9 @@ class Pair:
     def __setitem__(self, index: Any, value: "Pair | int") -> None:
         self.hi[index], self.lo[index] = (value.hi, value.lo) if isinstance(value, Pair) else (value, 0)
 
+    def copy(self) -> "Pair":
+        return Pair(self.hi.copy(), self.lo.copy())
+
     def __neg__(self) -> "Pair":
         return Pair(-self.hi, -self.lo)
 
@@ -109,7 +112,7 @@ class Pairs:
         return Pair(np.ldexp(x.hi, exponent), np.ldexp(x.lo, exponent))
 
     def settle(self, x: Pair) -> Pair:
-        return Pair(x.hi.copy(), x.lo.copy())
+        return x.copy()
 
     def reciprocal(self, x: Pair) -> Pair:
         guess = self.lift(1 / x.hi)

@@ -6,6 +6,8 @@ of settled ones stays below 2⁵³ − p. So every operation is exact, in any or
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 from linucb_check.arithmetic.floats import FloatArray, Floats, running_sum
 
 _LIMB_BITS = 16
+_INVERTED_SINGLY = 4
 _LIMBS_IN_A_SUM = 512  # 512 · 2¹⁶ · p stays below 2⁵³
 
 
@@ -33,12 +36,18 @@ def limbs_of(integers: NDArray[np.object_]) -> FloatArray:
     return digits.reshape(*integers.shape, -1) * np.where(integers < 0, -1.0, 1.0)[..., None]
 
 
+@lru_cache(maxsize=4)
+def _repeated(primes: tuple[int, ...], times: int) -> NDArray[np.int64]:
+    return np.tile(primes, times)
+
+
 class Residues:
     panel = 5
 
     def __init__(self, primes: Sequence[int]) -> None:
-        self.primes = list(primes)
+        self.primes = tuple(primes)
         self._modulus = np.array(primes, dtype=np.float64)[:, None]
+        self._reciprocals: dict[bytes, FloatArray] = {}
         self._inverse = 1 / self._modulus
         self._floats = Floats()
 
@@ -62,25 +71,32 @@ class Residues:
         return multiple != x
 
     def reciprocal(self, x: FloatArray) -> FloatArray:
-        """Montgomery's trick as a tree: three products an entry. A zero gets 1; the caller sees the zero pivot."""
-        n = x.shape[-1]
-        level = np.ones((len(x), 1 << (n - 1).bit_length()))
-        np.copyto(level[:, :n], x, where=x != 0)
-        levels = []
-        while level.shape[-1] > 2:
-            levels.append(level.reshape(len(x), 2, -1).swapaxes(0, 1))
-            level = self.settle(levels[-1][0] * levels[-1][1])
-        roots = zip(level.astype(np.int64).tolist(), self.primes, strict=True)
-        level = self.settle(np.array([[pow(value, -1, p) for value in row] for row, p in roots], dtype=np.float64))
-        for halves in reversed(levels):
-            level = self.settle(halves[::-1] * level).swapaxes(0, 1).reshape(len(x), -1)
-        return level[:, :n]
+        """A zero gets 1; the caller sees the zero pivot. Two factorisations of a matrix ask for the same ones."""
+        key = x.tobytes()
+        if key not in self._reciprocals:
+            self._reciprocals[key] = self._invert(x)
+        return self._reciprocals[key]
+
+    def _invert(self, x: FloatArray) -> FloatArray:
+        """Montgomery's trick as a tree: three products an entry. Flat integer arrays take the fewest, cheapest calls."""
+        count, n = x.shape
+        padded = np.ones((1 << (n - 1).bit_length(), count), np.int64)
+        np.copyto(padded[:n], x.T, where=x.T != 0, casting="unsafe")
+        level, modulus, halves = padded.ravel(), _repeated(self.primes, len(padded)), []
+        while len(level) > max(count, _INVERTED_SINGLY):
+            half = len(level) // 2
+            halves.append((level[:half], level[half:]))
+            level = np.fmod(level[:half] * level[half:], modulus[:half])
+        level = np.array([pow(value, -1, p) for value, p in zip(level.tolist(), cycle(self.primes))])
+        for first, second in reversed(halves):
+            level = np.fmod(np.concatenate((second * level, first * level)), modulus[: 2 * len(level)])
+        return self.settle(level.reshape(-1, count)[:n].T.astype(np.float64, order="C"))
 
     def pivot_offset(self, column: FloatArray) -> int:
         return 0
 
     def product(self, left: FloatArray, right: FloatArray) -> FloatArray:
-        if len(right) <= 2 * self.panel:
+        if len(right) <= self.panel:
             return np.einsum("ik...,kj...->ij...", left, right)
         return self._floats.product(left, right)
 

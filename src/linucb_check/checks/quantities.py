@@ -25,7 +25,7 @@ class History(Protocol):
         """The rounds of a block in which a check was accepted, and those in which it failed. None: all accepted."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Running:
     """The sum, or the maximum, of a term over rounds 1..t."""
 

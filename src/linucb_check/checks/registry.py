@@ -11,13 +11,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Group = Literal["hypothesis", "lemma", "implementation", "condition", "rounding"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Need:
     lacking: str  # what to tell the user when no round has it
     met: Callable[[Scene], Any]  # a bool, or one for each round
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Claim:
     """One comparison of `Quantities`; or, for an `identity`, the mismatch of an `Eliminated`."""
 
@@ -33,7 +33,7 @@ class Claim:
         return (self.evaluate.__doc__ or "").splitlines()[0].rstrip(".")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Check:
     id: str
     group: Group

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 RUNGS = ("float", "precise", "exact")
 IDENTITIES = [claim for check in CHECKS.values() for claim in check.claims if claim.identity]
+_BUFFER = 256  # with its default buffer numpy copies broadcast operands, which doubles the cost of a product
 _SLICE = 64  # rounds taken at a time by the arithmetics that hold Python objects
 
 
@@ -58,6 +59,7 @@ class Replay:
         self.refuted = {claim: np.zeros(block.size, bool) for claim in IDENTITIES}
         every = open_rounds = np.arange(block.size)
         with np.errstate(all="ignore"):
+            np.setbufsize(_BUFFER)
             if ladder.batched:
                 self.enclosures.narrow("squared_norm", every, block.offers.largest_squared_norm(), by_state=False)
                 if block.theta_star is not None:

@@ -20,7 +20,7 @@ from linucb_check.replay.identities import Eliminated
 from linucb_check.replay.prefix_sums import grams
 from linucb_check.trace.batch import Flags, Indices
 
-_CELLS = 1 << 18
+_CELLS = 600_000
 _MIN_BATCH = 16
 
 
@@ -59,7 +59,7 @@ class Images:
         d = self._block.d
         batch = max(_MIN_BATCH, _CELLS // d**2)
         size = -(-len(self._states) // -(-len(self._states) // min(batch, 2048)))
-        size += -size % 16
+        size = 16 * (-(-size // 16) | 1)
         primes = primes_for(d)
         # The 4d minors that give the pivots are each within the bound, so primes worth more cannot all divide them.
         while (open_rounds := ~self.determined & (self._lost_bits <= 4 * d * self._bits_needed)).any():
@@ -86,8 +86,7 @@ class Images:
             return total
 
         parts = defaultdict(list)
-        for states, sums in grams(field, block, rows, anchor, self._states, size):
-            V = field.settle(sums)
+        for states, V in grams(field, block, rows, anchor, self._states, size):
             elimination = gauss_jordan(V, field)
             residual = field.product(elimination.inverse, V)
             residual[diagonal, diagonal] -= 1

@@ -21,9 +21,13 @@ _CACHED_ENTRIES = 100_000
 
 
 def rational_matrix(numbers: Numbers) -> fmpq_mat:
-    if numbers.dtype == np.float64 and abs(numbers).max() < 2**53 and ((whole := numbers.astype(int)) == numbers).all():
-        return fmpq_mat(*numbers.shape, whole.ravel().tolist())
-    return fmpq_mat(*numbers.shape, [rational(x) for x in numbers.ravel().tolist()])
+    rows, columns = numbers.nonzero()
+    if 2 * len(rows) > numbers.size:
+        return fmpq_mat(*numbers.shape, [rational(x) for x in numbers.ravel().tolist()])
+    matrix = fmpq_mat(*numbers.shape)
+    for i, j, x in zip(rows.tolist(), columns.tolist(), numbers[rows, columns].tolist(), strict=True):
+        matrix[i, j] = rational(x)
+    return matrix
 
 
 def entries(matrix: Any) -> Objects:
@@ -38,14 +42,16 @@ def _gram_columns(gram: Gram, columns: slice) -> fmpq_mat:
 class _PrefixSum:
     """V or b of a lane's states. It steps on from the last state asked for."""
 
-    def __init__(self, block: Block, lane: int, columns: slice) -> None:
-        self._rows, self._columns = block.rows, columns
+    def __init__(self, block: Block, lane: int, columns: slice, short: bool) -> None:
+        self._rows, self._columns, self._short = block.rows, columns, short
         self._first = self._last = (int(block.starts[lane]), _gram_columns(block.anchors[lane].ridged, columns))
 
     def at(self, state: int) -> fmpq_mat:
         position, total = self._last if self._last[0] <= state else self._first
         rows = self._rows[position + 1 : state + 1]
-        if len(rows) > _MANY_ROWS:
+        if self._short:  # the float product is exact
+            total = total + rational_matrix(rows[:, :-1].T @ rows[:, self._columns])
+        elif len(rows) > _MANY_ROWS:
             total = total + _gram_columns(Gram.of(rows), self._columns)
         elif len(rows):
             A = rational_matrix(rows[:, :-1])
@@ -100,9 +106,7 @@ class OneByOne:
         self.first_determinant = rational(block.first_determinant)
         keep = 2 * block.lanes + max(2, _CACHED_ENTRIES // block.d**2)
         self.state = lru_cache(keep)(lambda state: _State(self, state))
-        self.prefix_sum = lru_cache(None)(
-            lambda lane, name: _PrefixSum(block, lane, slice(-1) if name == "V" else slice(-1, None))
-        )
+        self.prefix_sum = lru_cache(None)(self._prefix_sum)
         self.star = lru_cache(None)(self._star)
         self._scores = lru_cache(max(2, _CACHED_ENTRIES // block.batch.actions.shape[1] // 4))(self._round_scores)
 
@@ -110,6 +114,11 @@ class OneByOne:
     def is_short(self) -> bool:
         """Whether exact arithmetic costs no more here than balls."""
         return is_short(self.block.rows[:, :-1]) and self.block.d <= 32
+
+    def _prefix_sum(self, lane: int, name: str) -> _PrefixSum:
+        if name == "V":
+            return _PrefixSum(self.block, lane, slice(-1), self.is_short)
+        return _PrefixSum(self.block, lane, slice(-1, None), short=False)
 
     def _star(self, lane: int) -> Any:
         assert self.block.theta_star is not None

@@ -12,8 +12,8 @@ from linucb_check.trace.batch import Indices
 
 
 def chunk_size(cells: int, d: int) -> int:
-    """A multiple of 16 that is at most 2048."""
-    return 16 * min(max(cells // (16 * d * d), 4 if d <= 128 else 1), 128)
+    """An odd multiple of 16: the scan works in sixteens, and a power of two makes strides collide in the cache."""
+    return 16 * (min(max(cells // (16 * d * d), 4 if d <= 128 else 1), 127) | 1)
 
 
 def roundings(block: Block, size: int) -> int:
@@ -40,7 +40,7 @@ def grams(
             for first in range(block.starts[lane], wanted[-1] + 1, size):
                 stop = min(first + size, wanted[-1] + 1)
                 part = rows[..., first:stop]
-                sums = arithmetic.running_sum(part[i] * part[j]) + carry
+                sums = arithmetic.settle(arithmetic.running_sum(part[i] * part[j]) + carry)
                 carry = sums[..., -1:]
                 kept = wanted[np.searchsorted(wanted, first) : np.searchsorted(wanted, stop)]
                 if len(kept):
