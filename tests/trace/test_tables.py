@@ -282,3 +282,15 @@ def test_labels_stay_text_in_a_csv_that_we_write(saved, tmp_path):
     rows = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
     assert [row["chosen"] for row in rows] == [f"'{label}" for label in labels]
     assert lc.read_trace(tmp_path / "out.csv").arm_labels == labels
+
+
+def test_a_rounded_log_is_not_blamed_without_saying_so(tmp_path):
+    rng = np.random.default_rng(0)
+    x, reward = rng.normal(size=(2, 50))
+    theta = np.cumsum(x * reward) / (1 + np.cumsum(x * x))
+    path = tmp_path / "run.csv"
+    pd.DataFrame({"x0": x, "reward": reward, "theta0": theta}).to_csv(path, float_format="%.6f")
+    report = lc.audit(path, **BASE)
+    assert report["logged_theta"].verdict == "violated"
+    assert "--printed-digits 6" in str(report)
+    assert lc.audit(path, **BASE, printed_digits=6)["logged_theta"].verdict == "proved"
