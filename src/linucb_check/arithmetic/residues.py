@@ -78,7 +78,7 @@ class Residues:
         return self._reciprocals[key]
 
     def _invert(self, x: FloatArray) -> FloatArray:
-        """Montgomery's trick as a tree: three products an entry. Flat integer arrays take the fewest, cheapest calls."""
+        """Montgomery's trick as a tree: three products an entry. Flat integer arrays make the cheapest calls."""
         count, n = x.shape
         padded = np.ones((1 << (n - 1).bit_length(), count), np.int64)
         np.copyto(padded[:n], x.T, where=x.T != 0, casting="unsafe")

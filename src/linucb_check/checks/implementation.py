@@ -111,6 +111,10 @@ _logged_det = check("implementation", "logged_det", "the logged determinant is D
 _logged_state("theta", "θ̂_t")
 
 
+def impossible_det(values: Any, scene: Scene) -> Flags:
+    return values <= 0 if scene.settings.printed_digits is None else values < 0
+
+
 def _log_det(q: Quantities) -> Num:
     return q.source.of_states("log_ratio", q.block.held_after[q.rounds]) + q.block.d * q.lam.log()
 
@@ -119,12 +123,13 @@ def _log_det(q: Quantities) -> Num:
 def logged_det(q: Quantities) -> Comparison:
     """the logarithms of the logged and the true det"""
     values, broken = _logged_values(q, "det")
-    broken = broken | (values <= 0)
-    values = np.where(broken, 1, values)
-    printing = np.nan_to_num(float(printing_error(q.settings)) / nearest_floats(values), posinf=0)
-    allowance = np.log1p(q.scene.tolerances.rational[q.rounds] + 2 * printing)
+    broken, printing = broken | impossible_det(values, q.scene), float(printing_error(q.settings))
+    printed_zero = ~broken & (values == 0)  # it stands for anything up to the printing error
+    values = np.where(broken, 1, np.where(printed_zero, printing, values))
     value, true = q.lift(values).log(), _log_det(q)
-    return within(abs(value - true), q.lift(allowance)).between(value, true).refuted(broken)
+    distance = abs(value - true).where(~printed_zero, (true - value).maximum(0))
+    relative = q.scene.tolerances.rational[q.rounds] + np.nan_to_num(2 * printing / nearest_floats(values), posinf=0)
+    return within(distance, q.lift(np.log1p(relative))).between(value, true).refuted(broken)
 
 
 @_logged_det.claim(needs=(logged("logdet"),))

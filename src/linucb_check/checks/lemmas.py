@@ -136,9 +136,9 @@ _cauchy_schwarz = check(
 
 @_cauchy_schwarz.claim(tightness=None)
 def root_mean_square(q: Quantities) -> Comparison:
-    """R_t ≤ √(t·Σr²)"""
-    one_term = q.index + q.block.start == 0  # then the sides are r and |r|, which no precision separates
-    return (q.total_regret <= (q.t * q.total_squared_regret).sqrt()).granted(one_term)
+    """R_t² ≤ t·Σr²"""
+    one_term = q.index + q.block.start == 0  # then both sides are r², and no precision would separate them
+    return (q.total_regret * q.total_regret <= q.t * q.total_squared_regret).granted(one_term)
 
 
 @_cauchy_schwarz.claim(long_sum=True)

@@ -1,5 +1,7 @@
 """The `linucb-check` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import io
+import sys
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -24,6 +26,11 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         return import_module(f"{__name__}.commands.{cmd_name}").command
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # not every console can show λ
+        return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.checks import CHECKS, CONDITIONS, Check, Claim
-from linucb_check.checks.implementation import first_of_ties, tolerance_of
+from linucb_check.checks.implementation import first_of_ties, impossible_det, tolerance_of
 from linucb_check.checks.quantities import Quantities
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.premises import Standing
@@ -67,7 +67,9 @@ def _better_action(q: Quantities, column: int) -> str:
     best = int(np.argmax(middle(q.held_scores[:, column] - q.held_played_score[column])))
     if not scene.has_set[t]:
         return f" Action {best} is better than the played action {q.chosen[column]}."
-    action = scene.geometry.best_actions.get(("held" if q.block.batched else "fresh", t), scene.batch.actions[t, best])
+    action = scene.geometry.best_actions.get(
+        ("held" if q.block.batched else "fresh", t), scene.geometry.as_logged(t, best)
+    )
     return f" A better action is [{', '.join(f'{float(x):.9g}' for x in action)}]."
 
 
@@ -77,7 +79,7 @@ def _broken_value(audit: BlockAudit, check: Check, index: int) -> str | None:
         log = audit.scene.batch.logged.get(name)
         if log is not None and log.present[index]:
             values = log.values[index : index + 1].ravel()
-            broken = ~finite(values) | (name == "det" and values <= 0)
+            broken = ~finite(values) | (name == "det" and impossible_det(values, audit.scene))
             if broken.any():
                 return f"the logged {name} holds {shown(values[broken][0])}: the audited code broke down."
     return None

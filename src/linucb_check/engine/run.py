@@ -66,6 +66,8 @@ def _replays(scenes: Iterator[Scene], ladder: Ladder, jobs: int) -> Iterator[tup
 
 
 def _running_values(q: Quantities, audit: BlockAudit) -> dict[str, tuple[float, float]]:
+    if audit.meeting([RADIUS]) is not None:
+        _ = q.top_radius  # carried through blocks whose checks do not read it
     names = (name for name, (_, needs) in _VALUES.items() if audit.meeting(needs) is not None)
     last = {name: getattr(q, _VALUES[name][0])[-1] for name in names}
     return {name: (float(value.lo), float(value.hi)) for name, value in last.items()}

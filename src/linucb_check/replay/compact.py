@@ -3,7 +3,6 @@
 Boxes and polytopes reach the checks as their vertices (see `offers`); what vertices cannot give is here.
 """
 
-import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache, reduce
 from typing import Any
@@ -14,16 +13,15 @@ from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 from linucb_check.arithmetic import reals
 from linucb_check.arithmetic.balls import precision, rational, root
 from linucb_check.arithmetic.cones import nearest_in_cone
-from linucb_check.arithmetic.ellipsoid_peak import peak
+from linucb_check.arithmetic.ellipsoid_peak import peak_from_factors
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.arithmetic.scalars import Objects, Scalars, elementwise
 from linucb_check.arithmetic.vector import BallField, Field
 from linucb_check.elimination import symmetric_pivots
 from linucb_check.replay.block import Block, View
-from linucb_check.replay.offers import vertices
 from linucb_check.replay.one_by_one import OneByOne, ample_bits, entries, rational_matrix
-from linucb_check.trace.batch import ActionSet, Flags, Indices
+from linucb_check.trace.batch import ActionSet, Flags, Indices, Numbers
 
 # The float solver's multiplier may sit on the edge of the feasible ones, so it is raised by these shares in turn.
 _NUDGES = (1e-13, 1e-11, 1e-9, 1e-7, 1e-4, 1e-1)
@@ -59,15 +57,32 @@ def _largest_eigenvalue(action_set: ActionSet, d: int) -> Any:
     return reduce(reals.maximum, (largest_root(factor) for factor, _ in _shape(action_set, d).charpoly().factor()[1]))
 
 
-def _dual_bound(V: arb_mat, Q: arb_mat, theta: arb_mat, radius: arb, multiplier: float) -> arb | None:
+def _dual_bound(V: arb_mat, Q: arb_mat, theta: arb_mat, radius: arb, multiplier: arb) -> arb | None:
     """(C) If M = μV − Q is positive definite, max U² ≤ μ·radius² + θᵀQθ + (Qθ)ᵀM⁻¹(Qθ)."""
     for nudge in _NUDGES:
-        mu = arb(multiplier * (1 + nudge))
+        mu = (multiplier * (1 + nudge)).mid()
         M, pull = V * mu - Q, Q * theta
         if all(pivot > 0 for pivot in symmetric_pivots(entries(M), Scalars())):
             curved = (pull.transpose() * M.solve(pull, nonstop=True))[0, 0]
             return root(mu * radius * radius + _form(Q, theta) + curved)
     return None
+
+
+def _factor(matrix: arb_mat) -> tuple[FloatArray, arb]:
+    """Roughly, F and c with matrix = c·FFᵀ. The scale is kept apart, since it may lie outside the floats."""
+    scale = matrix.trace().mid()
+    values, vectors = np.linalg.eigh(entries(matrix * (1 / scale)).astype(float))
+    return vectors * np.sqrt(values.clip(0)), scale
+
+
+def _proposal(W: arb_mat, Q: arb_mat, theta: arb_mat, radius: arb) -> tuple[arb_mat, arb]:
+    """A float solver's best action, up to scale, and its multiplier."""
+    (S, w), (C, q) = _factor(W), _factor(Q)
+    size = (radius * w.sqrt() + sum(map(abs, theta.entries()))).mid()
+    centre = entries(theta * (1 / size)).astype(float)[:, 0]
+    with np.errstate(all="ignore"):
+        action, multiplier = peak_from_factors(S, centre, float(radius * w.sqrt() / size), C)
+    return arb_mat(action[:, None].tolist()), multiplier * w * q
 
 
 class Geometry:
@@ -78,6 +93,7 @@ class Geometry:
         self._block, self._sets = block, block.batch.sets
         self.curved: Flags = np.array([s is not None and s.kind in ("ball", "ellipsoid") for s in self._sets])
         self.surrounds_zero: Flags = np.array([s is not None and _surrounds_zero(s) for s in self._sets])
+        self.surrounds_zero &= block.settings.intercept == "none"
         self._exact = OneByOne(block, Field())
         self.best_actions: dict[tuple[View, int], FloatArray] = {}  # untrusted, for messages
 
@@ -117,25 +133,21 @@ class Geometry:
         V, W, theta, Q = state.V, state.W, state.theta, arb_mat(_shape(action_set, self._block.d))
         lower = root(_form(Q, theta))
         upper = lower + arb(high) * root((Q * W).trace())
-        try:
-            with np.errstate(all="ignore"):
-                V_hint, theta_hint, Q_hint = (entries(x).astype(float) for x in (V, theta, Q))
-                action, multiplier = peak(V_hint, theta_hint[:, 0], high, Q_hint)
-        except (np.linalg.LinAlgError, ValueError):  # the hint is out of the floats' reach; the crude bounds stand
-            return lower.union(upper)
-        self.best_actions[view, t] = action
-        a = arb_mat(action[:, None].tolist())
-        gauge = root((a.transpose() * Q.solve(a, nonstop=True))[0, 0])
-        reached = ((a.transpose() * theta)[0, 0] + arb(low) * root(_form(W, a))) / gauge
-        dual = _dual_bound(V, Q, theta, arb(high), multiplier) if math.isfinite(multiplier) else None
+        if upper.is_zero() or not upper.is_finite():
+            return upper
+        a, multiplier = _proposal(W, Q, theta, arb(high))
+        a *= 1 / root((a.transpose() * Q.solve(a, nonstop=True))[0, 0])  # onto the boundary
+        self.best_actions[view, t] = entries(a).astype(float)[:, 0]
+        reached = (a.transpose() * theta)[0, 0] + arb(low) * root(_form(W, a))
+        dual = _dual_bound(V, Q, theta, arb(high), multiplier) if multiplier.is_finite() else None
         return (reached if reached > lower else lower).union(dual if dual is not None and dual < upper else upper)
 
     def error_in_cone(self, rounds: Indices) -> Objects:
         """max{0, ⟨θ* − θ̂, a⟩ / √(aᵀWa)} over a box or polytope: the length of a projection onto its cone."""
 
-        def length(t: int, action_set: ActionSet) -> Any:
-            state, corners = self._exact.state(int(self._block.states_before("fresh", t)[0])), vertices(action_set)
-            assert corners is not None
+        def length(t: int, _: ActionSet) -> Any:
+            state, batch = self._exact.state(int(self._block.states_before("fresh", t)[0])), self._block.batch
+            corners = batch.actions[t, : batch.count[t]]
             target = state.V * (self._exact.star(0) - state.theta)
             return reals.sqrt(_form(state.W, nearest_in_cone(rational_matrix(corners), target, state.W)))
 
@@ -143,7 +155,12 @@ class Geometry:
 
     def outside(self, rounds: Indices) -> Objects:
         """How far the played action lies outside its set, relative to the size of the set."""
-        return self._each(lambda t, action_set: _outside(self._block.batch.actions[t, 0], action_set), rounds)
+        return self._each(lambda t, action_set: _outside(self.as_logged(t, 0), action_set), rounds)
+
+    def as_logged(self, t: int, index: int) -> Numbers:
+        """An action without the intercept."""
+        features = {"none": slice(None), "first": slice(1, None), "last": slice(-1)}[self._block.settings.intercept]
+        return self._block.batch.actions[t, index, features]
 
 
 def _surrounds_zero(action_set: ActionSet) -> bool:
@@ -152,7 +169,7 @@ def _surrounds_zero(action_set: ActionSet) -> bool:
     return action_set.kind == "ellipsoid" or (action_set.kind == "ball" and action_set.data.item() > 0)
 
 
-def _outside(action: Any, action_set: ActionSet) -> Any:
+def _outside(action: Numbers, action_set: ActionSet) -> Any:
     data, a = action_set.data, rational_matrix(action[:, None])
     if action_set.kind == "ellipsoid":
         return reals.maximum(fmpq(0), reals.sqrt((a.transpose() * rational_matrix(data).solve(a))[0, 0]) - 1)

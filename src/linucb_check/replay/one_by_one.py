@@ -30,6 +30,12 @@ def rational_matrix(numbers: Numbers) -> fmpq_mat:
     return matrix
 
 
+@lru_cache(maxsize=64)
+def _square_matrix(floats: bytes, d: int) -> fmpq_mat:
+    """Counts and indicators give the same increments again and again."""
+    return rational_matrix(np.frombuffer(floats).reshape(d, d))
+
+
 def entries(matrix: Any) -> Objects:
     return np.fromiter(matrix.entries(), dtype=object).reshape(matrix.nrows(), matrix.ncols())
 
@@ -50,7 +56,7 @@ class _PrefixSum:
         position, total = self._last if self._last[0] <= state else self._first
         rows = self._rows[position + 1 : state + 1]
         if self._short:  # the float product is exact
-            total = total + rational_matrix(rows[:, :-1].T @ rows[:, self._columns])
+            total = total + _square_matrix((rows[:, :-1].T @ rows[:, :-1]).tobytes(), total.nrows())
         elif len(rows) > _MANY_ROWS:
             total = total + _gram_columns(Gram.of(rows), self._columns)
         elif len(rows):
