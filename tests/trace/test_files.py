@@ -238,3 +238,16 @@ def test_a_file_that_appears_during_the_write_is_kept(tmp_path):
     with pytest.raises(lc.InputError, match="exists"), atomic_write(tmp_path / "out"):
         (tmp_path / "out").write_text("theirs")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_a_trace_remembers_how_it_was_read(saved):
+    path, settings = saved("run.jsonl", HEADER + ROUND), str(saved("settings.json", '{"sigma": 2}'))
+    trace = lc.read_trace(path, settings=settings, L=3, m2=None, whole_rounds=True)
+    assert trace.with_settings(lam=5).head(1).read_options == {
+        "settings": settings,
+        "L": 3,
+        "whole_rounds": True,
+        "lam": 5,
+    }
+    assert lc.read_trace(path, settings={"sigma": 2}).read_options == {"sigma": 2}
+    assert trace.with_settings(sigma=None).read_options is None

@@ -41,7 +41,13 @@ def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False,
             reader: Source = read_frame(source, table)
         else:
             reader = _open(_file(name), name, table, whole_rounds)
-    return Trace.from_source(reader, reader.settings | given, name)
+    trace = Trace.from_source(reader, reader.settings | given, name)
+    if name is not None:
+        keywords = {**options, "whole_rounds": whole_rounds or None}
+        keywords = {key: value for key, value in keywords.items() if value is not None}
+        from_file = isinstance(settings, str | os.PathLike)
+        trace.read_options = ({"settings": os.fspath(settings)} if from_file else given | table) | keywords
+    return trace
 
 
 def _settings(settings: Any) -> Mapping[str, Any]:

@@ -61,6 +61,8 @@ class Trace:
 
     def _open(self, source: Source, settings: Mapping[str, Any], name: str | None) -> None:
         self.name = name
+        # The keywords with which `read_trace(name, ...)` gives these rounds again, if there are any.
+        self.read_options: dict[str, Any] | None = None
         self._cache: list[tuple[Chunk, Batch]] | None = None
         self._rounds: int | None = None  # known after one pass
         with named(name):
@@ -119,11 +121,17 @@ class Trace:
         if rounds < 1:
             raise InputError(f"head({rounds}): {NO_ROUNDS}")
         kept = Kept(list(_first(self.chunks(), rounds)), self._source)
-        return Trace.from_source(kept, self._given, self.name)
+        head = Trace.from_source(kept, self._given, self.name)
+        head.read_options = self.read_options
+        return head
 
     def with_settings(self, **changes: Any) -> "Trace":
         """The same rounds under other settings. None takes a setting away."""
-        return Trace.from_source(self._source, self._asked | changes, self.name)
+        changed = Trace.from_source(self._source, self._asked | changes, self.name)
+        # No keyword can take away a setting that the file holds.
+        if self.read_options is not None and all(value is not None for value in changes.values()):
+            changed.read_options = self.read_options | changes
+        return changed
 
     def write(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Save the trace, exactly and atomically, in the format that the suffix names."""
