@@ -7,9 +7,10 @@ from typing import Any
 
 from linucb_check.engine.ladder import ladder_for
 from linucb_check.engine.run import Observer, run
+from linucb_check.envelope import Envelope
 from linucb_check.errors import InputError
 from linucb_check.report import UNKNOWN_CAUSE, Report
-from linucb_check.results import Cause, Findings, Verdict
+from linucb_check.results import Cause, CheckResult, Findings, Verdict
 from linucb_check.trace import Trace, read_trace
 from linucb_check.trace.numbers import exact
 
@@ -44,25 +45,33 @@ def _require_agreement(paths: dict[str, Findings]) -> None:
             raise RuntimeError(f"the arithmetics disagree on {id} ({verdicts}): this is a bug in linucb-check")
 
 
-def _explanations(trace: Trace, findings: Findings, diagnose: bool) -> tuple[list[Cause], list[str]]:
+def _is_gross(check: CheckResult, digits: int) -> bool:
+    """Whether half of the printed digits are wrong, which printing does not explain."""
+    return check.failure.get("gap", 0) > 10 ** (-digits / 2) * max(1, abs(check.failure.get("right", 0)))
+
+
+def _explanations(
+    trace: Trace, findings: Findings, diagnose: bool, rtol: float | None
+) -> tuple[list[Cause], list[str]]:
     """Causes and notes for a failure. A sound trace pays nothing for them."""
-    violated = [check for check in findings.checks.values() if check.verdict == Verdict.VIOLATED]
     if findings.status != "fail":
         return [], []
     from linucb_check.trace.rounding import apparent_digits
 
-    causes, notes = [], []
-    if trace.settings.printed_digits is None and (digits := apparent_digits(trace)) is not None:
-        notes.append(
-            f"The numbers look printed with {digits} digits, and that rounding alone can fail a sound implementation."
-            f" Log them in full, or declare it with --printed-digits {digits}."
-        )
-    if diagnose and any(check.group == "implementation" or check.id == "radius" for check in violated):
+    violated = [check for check in findings.checks.values() if check.verdict == Verdict.VIOLATED]
+    diagnose = diagnose and any(check.group == "implementation" or check.id == "radius" for check in violated)
+    causes = []
+    if diagnose:
         from linucb_check import diagnosis
 
-        causes = diagnosis.diagnose(trace, findings.checks)
-        notes += [] if causes or notes else [UNKNOWN_CAUSE]
-    return causes, notes
+        causes = diagnosis.diagnose(trace, findings.checks, rtol)
+    digits = apparent_digits(trace) if trace.settings.printed_digits is None else None
+    if digits is not None and not (causes and any(_is_gross(check, digits) for check in violated)):
+        return causes, [
+            f"The numbers look printed with {digits} digits, and that rounding alone can fail a sound implementation."
+            f" Log them in full, or declare it with --printed-digits {digits}."
+        ]
+    return causes, [UNKNOWN_CAUSE] if diagnose and not causes else []
 
 
 def audit(
@@ -86,8 +95,10 @@ def audit(
     """
     rtol = None if rtol is None else float(exact(rtol))
     _validate(arithmetic, digits, rtol, ties, jobs)
+    reading = settings if isinstance(trace, str | os.PathLike) else None
     if settings or not isinstance(trace, Trace):
         trace = read_trace(trace, **settings)
+    envelope = Envelope(trace.rounds_hint)
     threads = jobs or _default_jobs(trace)
     ticks: list[Observer] = [] if progress is None else [lambda done: progress(done.block.size)]
 
@@ -100,11 +111,12 @@ def audit(
 
         distances = Distances(digits)
         paths = {name: in_arithmetic(name) for name in ("float", "precise")}
-        findings = paths["exact"] = in_arithmetic("exact alone", distances, *observers)
+        findings = paths["exact"] = in_arithmetic("exact alone", distances, envelope, *observers)
         _require_agreement(paths)
         extras = {"paths": paths, "distances": distances.worst}
     else:
-        findings = in_arithmetic(arithmetic, *observers)
-    causes, notes = _explanations(trace, findings, diagnose)
+        findings = in_arithmetic(arithmetic, envelope, *observers)
+    causes, notes = _explanations(trace, findings, diagnose, rtol)
     options = {"arithmetic": arithmetic, "digits": digits, "rtol": rtol, "ties": ties}
-    return Report(**vars(findings), trace=trace, options=options, causes=causes, notes=trace.notes + notes, **extras)
+    extras |= {"reading": reading, "causes": causes, "notes": trace.notes + notes}
+    return Report(**vars(findings), trace=trace, options=options, envelope=envelope, **extras)

@@ -1,28 +1,41 @@
 """The report that `audit` returns."""
 
 import math
-import shlex
+import os
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from linucb_check import __version__
+from linucb_check.command_line import command, flags_for
+from linucb_check.envelope import Envelope
 from linucb_check.results import EXIT_CODES, Cause, CheckResult, Findings, Verdict
+from linucb_check.summary import summary
 from linucb_check.trace import Trace
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from linucb_check.states import State
+    from linucb_check.views.explain import Explanation
 
 REPORT_FORMAT = 1
 UNKNOWN_CAUSE = "The cause is unknown: no known fault reproduces this trace."
+_NO_FAULT = ("range", "confidence")  # hypotheses about the world: no code is to blame when they fail
+Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
 class Report(Findings):
     trace: Trace
     options: dict[str, Any]  # `arithmetic`, `digits`, `rtol` and `ties`, as given to `audit`
+    envelope: Envelope = field(compare=False)
+    reading: dict[str, Any] | None = None  # the keywords that opened the trace's file, when they are known
     causes: list[Cause] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # Under `all`: the findings of each path, and how far W, det and θ̂ are from exact in the two rounded ones.
     paths: dict[str, Findings] = field(default_factory=dict)
     distances: dict[str, dict[str, float]] = field(default_factory=dict)
-    flags: tuple[str, ...] = ()  # the command-line flags that read the trace this way
 
     def __getitem__(self, id: str) -> CheckResult:
         if id not in self.checks:
@@ -42,40 +55,51 @@ class Report(Findings):
         return sorted(found, key=lambda check: check.first_round or 0)
 
     @property
+    def reasons(self) -> list[CheckResult]:
+        """The checks on whose account the status is not `pass`, the gravest first."""
+        violated = self.having(Verdict.VIOLATED)
+        if self.status != "inconclusive":
+            return [check for check in violated if check.id not in _NO_FAULT]
+        excused = self.having(Verdict.EXCUSED) if self.trace.settings.delta is not None else []
+        found = self.having(Verdict.UNDECIDED) + [check for check in violated if check.id == "confidence"]
+        return found + [check for check in excused if check.id != "beta_monotone"]
+
+    @property
     def problems(self) -> list[CheckResult]:
         """The checks that did not hold, the gravest first."""
-        grave = sorted(self.having(Verdict.VIOLATED), key=lambda check: check.id in ("range", "confidence"))
-        return grave + self.having(Verdict.UNDECIDED) + self.having(Verdict.EXCUSED)
+        every = self.having(Verdict.VIOLATED) + self.having(Verdict.UNDECIDED) + self.having(Verdict.EXCUSED)
+        return list({check.id: check for check in self.reasons + every}.values())
 
     @property
     def summary(self) -> str:
         """The status in a sentence, with what was not looked at."""
-        rounds = f"{self.rounds:,} round{'s' * (self.rounds != 1)}"
-        if self.status != "pass":
-            first, *others = self.problems
-            more = f", and {len(others)} more {'check does' if len(others) == 1 else 'checks do'} not hold" * bool(
-                others
-            )
-            chance = " A share δ of sound runs leave the confidence set." * (first.id == "confidence")
-            head = f"{self.status.capitalize()}: `{first.id}` is {first.verdict} in round {first.first_round:,}"
-            return f"{head} of {self.rounds:,}{more}.{chance}"
-        sentence = f"Pass: {len(self.having(Verdict.PROVED))} checks are proved over {rounds}"
-        if self.problems:
-            sentence += f"; {len(self.problems)} more, whose premises are not met or not claimed, do not hold"
-        gaps = [
-            f"{subject} (that needs {self[id].lacking})"
-            for id, subject in (("choice", "No choice was checked"), ("regret_bound", "The regret was not checked"))
-            if self[id].verdict == Verdict.SKIPPED
-        ]
-        if 0 < self["choice"].rounds_judged < self.rounds:
-            gaps.insert(0, f"The choice was checked in {self['choice'].rounds_judged:,} of them")
-        return ". ".join([sentence, *gaps]) + "."
+        return summary(self, self.problems)
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of the input, taken when first asked for."""
+        return self.trace.digest()
+
+    @cached_property
+    def flags(self) -> tuple[str, ...] | None:
+        """The flags that read the file this way, or None when the trace is not from a file."""
+        return None if self.reading is None else tuple(flags_for(self.reading))
+
+    @property
+    def audit_command(self) -> str | None:
+        """How to get this report again from the file."""
+        if self.flags is None:
+            return None
+        return command("audit", str(self.trace.name), *self.flags, *flags_for(self.options))
 
     def explain_command(self, round: int) -> str:
         """How to see that round worked out."""
-        if self.trace.name in (None, "-"):
+        if self.reading is None:
             return f"report.explain({round})"
-        return shlex.join(["linucb-check", "explain", str(self.trace.name), "--round", str(round), *self.flags])
+        flags = flags_for({**self.reading, "rtol": self.options["rtol"], "ties": self.options["ties"]})
+        # There --round is taken, so the table's column has another flag.
+        renamed = ["--round-column" if word == "--round" else word for word in flags]
+        return command("explain", str(self.trace.name), "--round", str(round), *renamed)
 
     def failure_text(self, checks: list[CheckResult] | None = None) -> str:
         """The given checks' messages (by default, of all that did not hold), the causes and the notes."""
@@ -92,13 +116,16 @@ class Report(Findings):
             raise AssertionError(f"{self.summary}\n{self.failure_text()}")
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """What `--json` prints. schemas/report.json describes it."""
         found: dict[str, Any] = {
             "status": self.status,
             "summary": self.summary,
             "rounds": self.rounds,
             "dimension": self.dimension,
-            "checks": {id: check.to_dict() for id, check in self.checks.items()},
+            "checks": {
+                id: check.to_dict() | {"explain": check.first_round and self.explain_command(check.first_round)}
+                for id, check in self.checks.items()
+            },
             "values": {name: list(value) for name, value in self.values.items()},
             "causes": [asdict(cause) for cause in self.causes],
             "notes": self.notes,
@@ -107,7 +134,8 @@ class Report(Findings):
             "version": __version__,
             **self.options,
             "settings": self.trace.settings.to_dict(),
-            "input": {"name": self.trace.name, "sha256": self.trace.digest()},
+            "input": {"name": self.trace.name, "sha256": self.digest},
+            "command": self.audit_command,
         }
         if self.paths:
             found["paths"] = {
@@ -120,6 +148,45 @@ class Report(Findings):
             }
         return found
 
+    def to_html(self, path: Path | None = None, overwrite: bool = False) -> str:
+        """One self-contained page, also written to `path`. Without `overwrite` only an earlier page is replaced."""
+        from linucb_check.views import html, outputs
+
+        return outputs.written(html.page(self), outputs.HTML, path, overwrite, self.trace)
+
+    def to_junit(self, path: Path | None = None, overwrite: bool = False) -> str:
+        """JUnit XML with a test case for each check, also written to `path`."""
+        from linucb_check.views import junit, outputs
+
+        return outputs.written(junit.document(self), outputs.JUNIT, path, overwrite, self.trace)
+
+    def plot(self, *panels: str) -> "Figure":
+        """A matplotlib figure of the named panels, or of all that the trace can give.
+
+        They are `failures`, `regret`, `round_regret`, `confidence`, `potential`, `error` and `conditioning`.
+        """
+        from linucb_check.views.plots import figure
+
+        return figure(self, panels)
+
+    def rounds_table(self) -> dict[str, Any]:
+        """Each round's quantities and margins, as columns for `pandas.DataFrame`. It reads the trace again."""
+        from linucb_check.views.rounds import table
+
+        return table(self)
+
+    def explain(self, round: int, size: int = 8) -> "Explanation":
+        """That round worked out as on paper. Of a larger matrix, `size` rows and columns are shown."""
+        from linucb_check.views.explain import explain
+
+        return explain(self.trace, round, size=size, rtol=self.options["rtol"], ties=self.options["ties"])
+
+    def state(self, round: int, arm: int | None = None) -> "State":
+        """V, b, W, θ̂, the determinant and the pivots after that round, as Fractions. Round 0 is the start."""
+        from linucb_check.states import exact_state
+
+        return exact_state(self.trace, round, arm)
+
     def __repr__(self) -> str:
         return f"<Report {self.summary}>"
 
@@ -127,3 +194,8 @@ class Report(Findings):
         from linucb_check.views.terminal import as_text
 
         return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from linucb_check.views.html import fragment
+
+        return fragment(self)

@@ -1,12 +1,17 @@
 """The options that say how to audit, shared by the commands that do."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from linucb_check.cli.settings import NUMBER
+
+if TYPE_CHECKING:
+    from linucb_check.report import Report
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -38,6 +43,11 @@ def audit_options(command: Command) -> Command:
     return command
 
 
+def judging_options(command: Command) -> Command:
+    """Only those that change what a check demands."""
+    return _OPTIONS["rtol"](_OPTIONS["ties"](command))
+
+
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those for `audit`, and those for `open_trace`."""
     return {k: options[k] for k in _OPTIONS}, {k: value for k, value in options.items() if k not in _OPTIONS}
@@ -46,7 +56,7 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
 @contextmanager
 def progress_bar(total: int | None) -> Iterator[Callable[[int], None] | None]:
     """A function to call with the rounds newly done. Nothing is drawn unless standard error is a terminal."""
-    if not click.get_text_stream("stderr").isatty():
+    if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
@@ -55,3 +65,17 @@ def progress_bar(total: int | None) -> Iterator[Callable[[int], None] | None]:
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Auditing", total=total)
         yield lambda rounds: bar.advance(task, rounds)
+
+
+def echo(text: str) -> None:
+    """Print a result. A reader that has left, as `head` does, must not change the exit code."""
+    try:
+        click.echo(text)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
+
+
+def show(report: "Report") -> None:
+    from linucb_check.views.terminal import as_text
+
+    echo(as_text(report, terminal=sys.stdout.isatty()))

@@ -1,12 +1,14 @@
 """The report on one screen."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.cells import cell_len
+from rich.console import Console
 from rich.text import Text
 
 from linucb_check.results import CheckResult, Verdict
+from linucb_check.views import wording
 
 if TYPE_CHECKING:
     from linucb_check.report import Report
@@ -19,78 +21,92 @@ _STYLES = {
     "violated": "bold red",
     "excused": "yellow",
     "undecided": "bold yellow",
-    "skipped": "dim",
 }
-_VALUES = {
-    "regret": "regret",
-    "regret_certificate": "certificate",
-    "regret_bound": "regret bound",
-    "final_bound": "final bound",
-}
-_MESSAGES_SHOWN = 3
+_UNWRAPPED = 10_000
 
 
-def _remark(check: CheckResult) -> str:
+def _line(text: str, style: str = "") -> Text:
+    """Never markup, whatever a file name or a label holds."""
+    return Text(wording.printable(text), style)
+
+
+def _round(check: CheckResult) -> str:
     if check.first_round:
-        return f"from round {check.first_round:,}"
-    parts = [f"round {check.tightest_round:,}"] if check.tightest_round else []
-    if check.error_bound is not None:
-        parts.append(f"error ≤ {1.05 * check.error_bound:.1e}" if check.error_bound else "exactly")  # rounded up
-    if check.tolerance is not None:
-        parts.append(f"tolerance {check.tolerance:.2g}")
-    return ", ".join(parts)
+        return f"from {check.first_round:,}"
+    return f"round {check.tightest_round:,}" if check.tightest_round else ""
 
 
-def _checks(report: "Report") -> Table:
-    table = Table("check", "statement", "verdict", "tightest", box=None, pad_edge=False, header_style="bold")
-    table.columns[0].no_wrap = table.columns[2].no_wrap = True
-    for check in report.checks.values():
-        if check.verdict != Verdict.SKIPPED:
-            table.add_row(
-                check.id, Text(check.statement), Text(check.verdict.value, _STYLES[check.verdict]), _remark(check)
-            )
-    return table
+def _table(rows: list[list[str]]) -> Iterator[Text]:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (Text(cell + " " * (width - cell_len(cell))) for cell, width in zip(row, widths, strict=True))
+        line = Text(" ").join(Text.assemble(cell, style=_STYLES.get(cell.plain.strip(), "")) for cell in cells)
+        line.rstrip()
+        line.stylize("bold" if row is rows[0] else "")
+        yield line
 
 
-def _skipped(report: "Report") -> list[Text]:
-    by_need: dict[str, list[str]] = {}
-    for check in report.having(Verdict.SKIPPED):
-        lacking = check.lacking or ""
-        by_need.setdefault("a logged value" if lacking.startswith("a logged") else lacking, []).append(check.id)
-    return [Text(f"Skipped, for lack of {need}: {', '.join(ids)}", "dim") for need, ids in by_need.items()]
+def _checks(report: "Report", width: int) -> list[Text]:
+    """A line a check. Where the last column would wrap, a sentence takes its place."""
+    judged = [check for check in report.checks.values() if check.verdict != Verdict.SKIPPED]
+    rows = [["check", "statement", "verdict", "tightest", "within"]]
+    rows += [[c.id, c.statement, c.verdict.value, _round(c), wording.accuracy(c)] for c in judged]
+    lines = list(_table(rows))
+    if max(line.cell_len for line in lines) <= width:
+        return lines
+    errors = [check for check in judged if check.error_bound is not None]
+    tolerances = [check for check in judged if check.tolerance is not None]
+    worst = [("Identities", max(errors, key=lambda c: c.error_bound or 0))] if errors else []
+    worst += [("Implementation", max(tolerances, key=lambda c: c.tolerance or 0))] if tolerances else []
+    within = " ".join(f"{subject}: {wording.accuracy(check)}." for subject, check in worst)
+    return [*_table([row[:-1] for row in rows]), _line(within, "dim")]
 
 
-def _figures(report: "Report") -> list[Text]:
-    values = [f"{label} {report.values[name][1]:.6g}" for name, label in _VALUES.items() if name in report.values]
-    rungs = ", ".join(f"{count:,} in {rung}" for rung, count in report.rungs.items() if count)
-    lines = [Text(f"After round {report.rounds:,}: {', '.join(values)}")] if values else []
-    lines.append(Text(f"Dimension {report.dimension}. Rounds decided: {rungs}."))
-    for path, distances in report.distances.items():
-        undecided = sum(check.verdict == Verdict.UNDECIDED for check in report.paths[path].checks.values())
-        errors = ", ".join(f"{name} {distance:.1e}" for name, distance in distances.items())
-        agreement = f"{undecided} undecided, the rest agree" if undecided else "all verdicts agree"
-        lines.append(Text(f"{path} beside exact: {agreement}; largest relative error in {errors}."))
-    return lines
+def _skipped(report: "Report") -> Iterator[Text]:
+    groups = [
+        f"{', '.join(ids) if len(ids) <= 3 else f'{len(ids)} checks'} ({need.replace('`', '')})"
+        for need, ids in wording.skipped(report).items()
+    ]
+    if groups:
+        yield _line(f"Skipped, with what they need: {'; '.join(groups)}.", "dim")
 
 
-def rendered(report: "Report") -> RenderableType:
-    """Text objects throughout, so that no file name or label is read as markup."""
-    lines: list[RenderableType] = [Text(report.summary, _STYLES[report.status])]
+def _figures(report: "Report") -> Iterator[Text]:
+    values = {label: report.values[name][1] for name, label in wording.VALUES.items() if name in report.values}
+    if values:
+        yield _line(", ".join(f"{label} {wording.figure(value)}" for label, value in values.items()).capitalize() + ".")
+    errors = " Largest relative errors:" * bool(report.distances)
+    yield _line(f"Dimension {report.dimension}. Rounds decided: {wording.rungs(report)}.{errors}")
+    yield from (_line(f"  {line}") for line in wording.side_by_side(report))
+
+
+def _failures(report: "Report") -> Iterator[Text]:
+    """The first, and the first of `choice` or whichever comes next. The table has the rest."""
+    first, *others = report.problems
+    others.sort(key=lambda check: check.id != "choice")
+    for check in [first, *others[:1]]:
+        yield Text.assemble((f"{check.id} is {check.verdict}. ", _STYLES[check.verdict]), _line(check.message))
+    for cause in report.causes:
+        yield Text.assemble((f"Cause ({cause.id}): ", "bold"), _line(cause.message))
+
+
+def _print(report: "Report", console: Console) -> None:
+    status = _line(report.summary, _STYLES[report.status])
+    lines = [status, Text(), *_checks(report, console.width), *_skipped(report), Text(), *_figures(report)]
+    # What matters most comes last, where a short window leaves it in sight.
+    lines += [Text(), *_failures(report)] if report.problems else []
+    lines += map(_line, report.notes)
+    console.print(*lines, sep="\n")
     if report.problems:
-        lines.append(Text(report.failure_text(report.problems[:_MESSAGES_SHOWN])))
-    else:
-        lines += map(Text, report.notes)
-    return Group(*lines, Text(), _checks(report), Text(), *_figures(report), *_skipped(report))
+        command = _line(report.explain_command(report.problems[0].first_round or 1), "cyan")
+        console.print(Text.assemble("To see that round: ", command), soft_wrap=True)  # whole, to be copied
+    if console.is_terminal and sum(len(line.wrap(console, console.width)) or 1 for line in lines) + 2 > console.height:
+        console.print(status)
 
 
-def show(report: "Report") -> None:
-    console = Console(highlight=False)
-    # In a pipe nothing is wrapped, so that a command or a message can be copied and searched whole.
-    console.print(rendered(report)) if console.is_terminal else print(as_text(report))
-
-
-def as_text(report: "Report") -> str:
-    console = Console(width=10_000, color_system=None, force_terminal=False, force_jupyter=False)
+def as_text(report: "Report", terminal: bool = False) -> str:
+    """Coloured and wrapped for the terminal; or plain, with each message on one line, to be searched and copied."""
+    console = Console() if terminal else Console(width=_UNWRAPPED, force_terminal=False, force_jupyter=False)
     with console.capture() as captured:
-        console.print(rendered(report))
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+        _print(report, console)
+    return captured.get().rstrip("\n")

@@ -1,19 +1,41 @@
 """`linucb-check audit`"""
 
 import json
+import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from linucb_check.cli.options import audit_options, progress_bar, split_options
+from linucb_check.cli.options import audit_options, echo, progress_bar, show, split_options
 from linucb_check.cli.settings import open_trace, trace_options
+from linucb_check.errors import InputError
+
+if TYPE_CHECKING:
+    from linucb_check.trace import Trace
+
+
+def _refuse_outputs(files: dict[str, str], force: bool, trace: "Trace") -> None:
+    from linucb_check.views import outputs, rounds
+
+    if len(set(map(os.path.realpath, files.values()))) < len(files):
+        raise InputError(f"{' and '.join(files)} must each name a file of their own.")
+    refusals = {"--html": outputs.HTML.refuse, "--junit": outputs.JUNIT.refuse, "--rounds-out": rounds.refuse}
+    for flag, path in files.items():
+        if path in ("", "-"):
+            raise InputError(f"{flag} needs the name of a file. Only --json prints to standard output.")
+        refusals[flag](path, force, trace)
 
 
 @click.command("audit")
 @click.argument("paths", metavar="TRACE...", nargs=-1, required=True)
 @audit_options
 @click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
+@click.option("--html", metavar="FILE", help="Also write the report as one page, with plots.")
+@click.option("--junit", metavar="FILE", help="Also write it as JUnit XML.")
+@click.option("--rounds-out", metavar="FILE", help="Also write each round's quantities: .csv, .tsv or .parquet.")
+@click.option("--force", is_flag=True, help="Replace a file even if it is not an earlier report.")
 @click.option("--jobs", type=click.IntRange(1), help="Threads for one trace, processes for many.  [default: the cores]")
 @click.option("--scheduler", metavar="ADDRESS", help="Audit many traces on this Dask cluster.")
 @trace_options
@@ -22,6 +44,10 @@ def command(
     context: click.Context,
     paths: tuple[str, ...],
     as_json: bool,
+    html: str | None,
+    junit: str | None,
+    rounds_out: str | None,
+    force: bool,
     jobs: int | None,
     scheduler: str | None,
     **options: Any,
@@ -31,22 +57,37 @@ def command(
     TRACE is a JSONL, NPZ, CSV or Parquet file, or - for standard input. Several files, or a folder, give one summary.
     """
     how, reading = split_options(options)
+    asked = {"--html": html, "--junit": junit, "--rounds-out": rounds_out}
+    files = {flag: path for flag, path in asked.items() if path is not None}
     if len(paths) > 1 or Path(paths[0]).is_dir() or scheduler:
         from linucb_check.cli.sweep import run_sweep
 
+        if files:
+            raise InputError(
+                f"{next(iter(files))} is for one trace, not for several, a folder or a cluster. "
+                "Audit each trace on its own, or use --json for the summary of all."
+            )
         context.exit(
             run_sweep(paths, scheduler=scheduler, jobs=jobs, as_json=as_json, audit_options=how, trace_options=reading)
         )
     from linucb_check.auditing import audit
 
     trace = open_trace(paths[0], **reading)
-    passes = 3 if how["arithmetic"] == "all" else 1
+    if files:
+        _refuse_outputs(files, force, trace)
+    passes = (3 if how["arithmetic"] == "all" else 1) + bool(rounds_out)
     with progress_bar(trace.rounds_hint and trace.rounds_hint * passes) as progress:
-        report = audit(trace, jobs=jobs, progress=progress, **how)
-    if as_json:
-        click.echo(json.dumps(report.to_dict(), allow_nan=False))
-    else:
-        from linucb_check.views.terminal import show
+        report = replace(audit(trace, jobs=jobs, progress=progress, **how), reading=reading)
+        if rounds_out:
+            from linucb_check.views import rounds
 
+            rounds.write(report, rounds_out, force, progress)
+    if html:
+        report.to_html(html, force)
+    if junit:
+        report.to_junit(junit, force)
+    if as_json:
+        echo(json.dumps(report.to_dict(), allow_nan=False))
+    else:
         show(report)
     context.exit(report.exit_code)

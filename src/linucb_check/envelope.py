@@ -1,0 +1,162 @@
+"""The extremes of a run's quantities over short spans of rounds: all that the plots need, kept by every audit.
+
+The numbers here are for drawing. No verdict rests on them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linucb_check.arithmetic.comparison import Comparison
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.checks import CHECKS
+from linucb_check.checks.implementation import tolerance_of
+from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
+from linucb_check.engine.deciding import BlockAudit
+from linucb_check.trace.batch import Indices
+from linucb_check.trace.numbers import finite
+
+_KEPT_WHOLE = 16_384  # rounds. Keeping so few arrays is cheaper than reducing them
+_SPANS = 1024
+
+# By what they need: the quantities that never fall, of which a span's last value is enough, and the others.
+_QUANTITIES: dict[tuple[Need, ...], tuple[tuple[str, ...], tuple[str, ...]]] = {
+    (): (("potential", "log_ratio", "trace_bound"), ()),
+    (DELTA,): (("rho",), ()),
+    (STAR, RADIUS): ((), ("error",)),
+    (RADIUS,): ((), ("radius", "double_bonus")),
+    (STAR, OFFER, RADIUS): ((), ("regret",)),
+    (STAR, EVERY_OFFER): (("total_regret",), ()),
+    (STAR, EVERY_OFFER, RADIUS): (("total_squared_regret",), ()),
+    (RADIUS, EVERY_OFFER): (("total_slack", "top_radius", "regret_bound", "final_bound", "regret_certificate"), ()),
+}
+_LOGGED_AS = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
+IMPLEMENTATION = tuple(id for id, check in CHECKS.items() if check.group == "implementation")
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Consecutive spans of rounds. A value is NaN in a span where the trace cannot give it.
+
+    The keys are the names in `Quantities`; `conditioning`; and each implementation check's id, for its relative
+    error, with `tolerance` for what they allow.
+    """
+
+    last_round: Indices
+    low: dict[str, Any]
+    high: dict[str, Any]
+    failing: dict[str, Indices]  # by check: the first round of each span in which it fails or is undecided
+
+
+class Envelope:
+    """An observer of an audit. Its size grows with the logarithm of the rounds, at most."""
+
+    def __init__(self, rounds_hint: int | None) -> None:
+        self._hint = rounds_hint or 0
+        self._blocks: list[Spans] = []
+
+    def __call__(self, audit: BlockAudit) -> None:
+        start, size = audit.block.start, audit.block.size
+        expected = max(self._hint, start + size)
+        step = 1 if expected <= _KEPT_WHOLE else expected // _SPANS
+        firsts = np.arange(0, size, step)
+        lasts = np.minimum(firsts + step, size) - 1
+        spans = Spans(start + 1 + lasts, {}, {}, {})
+        for name, values, rising in _series(audit):
+            if step == 1 or not np.ndim(values):
+                spans.low[name] = spans.high[name] = values
+            elif rising:
+                spans.low[name] = spans.high[name] = values[lasts]
+            else:
+                spans.low[name], spans.high[name] = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
+        for id, outcome in audit.outcomes.items():
+            if id in CHECKS and np.count_nonzero(outcome.holds) < np.count_nonzero(outcome.judged):
+                failing = np.flatnonzero(outcome.judged & ~outcome.holds)
+                spans.failing[id] = start + 1 + failing[_firsts(failing // step)]
+        self._blocks.append(spans)
+
+    def spans(self, most: int) -> Spans:
+        """The whole run in at most that many spans."""
+        last_round = np.concatenate([block.last_round for block in self._blocks])
+        step = -(-int(last_round[-1]) // most)
+        firsts = _firsts((last_round - 1) // step)
+        merged = Spans(np.maximum.reduceat(last_round, firsts), {}, {}, {})
+        for name in dict.fromkeys(name for block in self._blocks for name in block.high):
+            for side, extreme in (("low", np.fmin), ("high", np.fmax)):
+                parts = (np.broadcast_to(getattr(b, side).get(name, np.nan), b.last_round.shape) for b in self._blocks)
+                getattr(merged, side)[name] = extreme.reduceat(np.concatenate(list(parts)), firsts)
+        failing = defaultdict(list)
+        for block in self._blocks:
+            for id, rounds in block.failing.items():
+                failing[id].append(rounds)
+        for id in filter(failing.__contains__, CHECKS):
+            rounds = np.concatenate(failing[id])
+            merged.failing[id] = rounds[_firsts((rounds - 1) // step)]
+        return merged
+
+
+def _firsts(ascending: Indices) -> Indices:
+    return np.flatnonzero(np.diff(ascending, prepend=-1))
+
+
+def _series(audit: BlockAudit) -> Iterator[tuple[str, Any, bool]]:
+    """Each name, its value in each round, and whether it never falls. The checks have computed nearly all already."""
+    size = audit.block.size
+    for needs, (rising, others) in _QUANTITIES.items():
+        if (rounds := audit.meeting(needs)) is not None:
+            everywhere = np.count_nonzero(rounds) == size
+            for name in rising + others:
+                values = getattr(audit.q, name).hi
+                yield name, values if everywhere else np.where(rounds, values, np.nan), everywhere and name in rising
+    tolerance = None
+    for id in filter(audit.outcomes.__contains__, IMPLEMENTATION):
+        outcome, worst = audit.outcomes[id], None
+        for claim, comparison in outcome.comparisons.items():
+            if claim.tightness is not None:
+                allowed = tolerance_of(claim, audit.scene)
+                tolerance = allowed if tolerance is None or tolerance is allowed else np.maximum(tolerance, allowed)
+                error = _relative_error(comparison, allowed, logged=id.startswith("logged_"))
+                asked = audit.meeting(CHECKS[id].needs + claim.needs) if claim.needs else outcome.judged
+                if asked is not None and np.count_nonzero(asked) < size:
+                    error[~asked] = np.nan
+                np.minimum(error, allowed, out=error, where=outcome.holds)  # finer arithmetic may have proved it
+                worst = error if worst is None else np.fmax(worst, error)
+        if worst is not None:
+            worst[broken_rounds(audit, id)] = np.inf
+            yield id, worst, False
+    if tolerance is not None:
+        yield "tolerance", tolerance, False
+        yield "conditioning", audit.scene.tolerances.conditioning, False
+
+
+def _relative_error(comparison: Comparison, tolerance: FloatArray, logged: bool) -> FloatArray:
+    """Scaled so that it passes the tolerance just where the error passes its whole allowance."""
+    distance, allowance = comparison.left.lo, comparison.right.hi
+    if logged and comparison.sides:  # the enclosure's width would hide a drift in the last digits
+        value, true = comparison.sides
+        distance = (true.lo + true.hi) * 0.5 - value.lo
+        np.abs(distance, out=distance)
+    if np.count_nonzero(tolerance) == len(tolerance):
+        share = _largest(distance / allowance) if allowance.ndim > 1 else _largest(distance) / allowance
+        return share * tolerance
+    size = 1 if comparison.sides is None else _largest(abs(comparison.sides[1].hi))
+    return _largest(distance) / size * np.ones_like(tolerance)
+
+
+def _largest(values: FloatArray) -> FloatArray:
+    return values if values.ndim < 2 else np.fmax.reduce(values.reshape(-1, values.shape[-1]))
+
+
+def broken_rounds(audit: BlockAudit, id: str) -> Indices:
+    """The rounds of the block in which that check met a logged NaN or infinity, and so has no error to give."""
+    failing = audit.outcomes[id].fails.nonzero()[0]
+    if not len(failing):
+        return failing
+    broken = np.zeros(len(failing), bool)
+    for name in _LOGGED_AS.get(id, (id.removeprefix("logged_"),)):
+        if (log := audit.scene.batch.logged.get(name)) is not None:
+            broken |= ~finite(log.values[failing]).reshape(len(failing), -1).all(axis=1)
+    return failing[broken]

@@ -1,0 +1,42 @@
+"""The report as JUnit XML: a suite for the trace, and a case for each check."""
+
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from linucb_check.results import CheckResult, Verdict
+from linucb_check.views.outputs import JUNIT_START
+from linucb_check.views.wording import printable, provenance
+
+if TYPE_CHECKING:
+    from linucb_check.report import Report
+
+
+def _outcome(report: "Report", check: CheckResult) -> str | None:
+    """A dashboard is red just when the exit code is not 0."""
+    if check.verdict == Verdict.PROVED:
+        return None
+    if check.id in (reason.id for reason in report.reasons):
+        return "failure" if report.status == "fail" else "error"
+    return "skipped"
+
+
+def document(report: "Report") -> str:
+    name = printable(report.trace.name or "trace")
+    outcomes = {id: _outcome(report, check) for id, check in report.checks.items()}
+    counts = {"tests": str(len(outcomes))}
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        counts[attribute] = str(list(outcomes.values()).count(tag))
+    suites = Element("testsuites", name="linucb-check")
+    suite = SubElement(suites, "testsuite", {"name": name, **counts})
+    properties = SubElement(suite, "properties")
+    for key, value in {"status": report.status, "rounds": str(report.rounds), **provenance(report)}.items():
+        SubElement(properties, "property", name=key, value=value)
+    for id, check in report.checks.items():
+        case = SubElement(suite, "testcase", classname=f"{name}.{check.group}", name=id)
+        if tag := outcomes[id]:
+            result = SubElement(case, tag, type=check.verdict.value, message=printable(check.message))
+            if check.first_round:
+                result.text = printable(f"{check.statement}\n{report.failure_text([check])}")
+    SubElement(suite, "system-out").text = printable(report.summary)
+    indent(suites)
+    return f"{JUNIT_START}{tostring(suites, 'unicode')}\n"
