@@ -1,0 +1,59 @@
+"""coba: `LinUCBLearner`, a shared model on the features that its own encoder makes."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from coba.learners import LinUCBLearner
+
+from linucb_check.adapters.wrapped import Wrapped
+from linucb_check.errors import InputError
+
+
+def wrap(model: Any, settings: Mapping[str, Any]) -> Wrapped:
+    if not isinstance(model, LinUCBLearner):
+        raise InputError(f"of coba, wrap LinUCBLearner, not {type(model).__name__}.")
+    return _Learner(model, settings)
+
+
+class _Learner(Wrapped):
+    _library, _tested = "coba", "8.1.0"
+
+    def _read_settings(self) -> dict[str, Any]:
+        return {"lam": 1, "alpha": self._model.params["alpha"]}
+
+    def _is_trained(self) -> bool:
+        W = self._read(self._model, "_A_inv")
+        return W is not None and bool((np.eye(len(W)) != W).any())
+
+    def _state(self, arm: Hashable) -> dict[str, Any]:
+        return {"W": np.array(self._read(self._model, "_A_inv")), "theta": np.array(self._read(self._model, "_theta"))}
+
+    def _encoded(self, context: Any, actions: Any) -> Any:
+        """Only after the model has seen a context: that can change its encoder."""
+        encode = self._read(self._model, "_X_encoder.encode")
+        return np.array([encode(x=context or [], a=action) for action in actions])
+
+    def predict(self, context: Any, actions: Any) -> Any:
+        prediction = self._model.predict(context, actions)
+        offer = self._encoded(context, actions)
+        self._ledger.expect(self._key(offer[list(actions).index(prediction[0])]), None, offer)
+        return prediction
+
+    def learn(self, context: Any, action: Any, reward: Any, probability: Any) -> Any:
+        result = self._model.learn(context, action, reward, probability)
+        return self._learn(lambda: result, [None], self._encoded(context, [action]), [reward])
+
+
+class Learner:
+    """coba's LinUCB, for `check_implementation(Learner)`. Its λ is 1, and features over √λ give any other."""
+
+    def __init__(self, dim: int, arms: int, lam: float, alpha: float) -> None:
+        self.scale, self.learner = lam**-0.5, LinUCBLearner(alpha=alpha, features=["a"])
+
+    def select(self, actions: Any) -> int:
+        offer = (actions * self.scale).tolist()
+        return offer.index(self.learner.predict(None, offer)[0])
+
+    def update(self, chosen: int, actions: Any, reward: float) -> None:
+        self.learner.learn(None, (actions[chosen] * self.scale).tolist(), reward, 1)

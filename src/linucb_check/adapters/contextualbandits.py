@@ -1,0 +1,107 @@
+"""contextualbandits: `online.LinUCB`."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from contextualbandits.online import LinTS, LinUCB
+
+from linucb_check.adapters.wrapped import Wrapped, from_upper, rows
+from linucb_check.errors import InputError
+
+
+def wrap(model: Any, settings: Mapping[str, Any]) -> Wrapped:
+    if not isinstance(model, LinUCB) or isinstance(model, LinTS):
+        raise InputError(f"of contextualbandits, wrap online.LinUCB, not {type(model).__name__}.")
+    return _Policy(model, settings)
+
+
+class _Policy(Wrapped):
+    _library, _tested = "contextualbandits", "0.3.30"
+
+    def _read_settings(self) -> dict[str, Any]:
+        model = self._model
+        self._meet(self._labels())
+        if model.fit_intercept:
+            self._note(
+                "scores an arm that has no data without its intercept, and leaves the intercept unregularised under "
+                'method="chol" or when an arm\'s first batch has a row for each feature.'
+            )
+        if not self._read(model, "force_unfit_predict") or model.smoothing is not None:
+            self._note("changes LinUCB's scores under ucb_from_empty=False and under smoothing.")
+        if model.assume_unique_reward:
+            self._note("also updates the arms that were not played under assume_unique_reward, which LinUCB does not.")
+        return {
+            "model": "disjoint",
+            "lam": model.lambda_,
+            "alpha": model.alpha,
+            "intercept": "last" if model.fit_intercept else "none",
+            "dtype": self._dtype,
+        }
+
+    @property
+    def _dtype(self) -> str:
+        """The library casts its inputs to this, so the trace does too."""
+        return "float32" if self._model.use_float else "float64"
+
+    def _labels(self) -> list[Hashable]:
+        names = self._model.choice_names
+        return list(range(self._model.nchoices)) if names is None else names.tolist()
+
+    def _is_trained(self) -> bool:
+        return bool(self._model.is_fitted)
+
+    def _state(self, arm: Hashable) -> dict[str, Any]:
+        regression = self._read(self._read(self._model, "_oracles.algos")[self._labels().index(arm)], "model")
+        return {"W": from_upper(self._read(regression, "_invXtX")), "theta": np.array(self._read(regression, "coef_"))}
+
+    def fit(self, X: Any, a: Any, r: Any, *arguments: Any, **keywords: Any) -> Any:
+        if self._model.is_fitted:
+            self._note("adds the rows of a second fit() to what it has learned, where a refit would start afresh.")
+        return self._fit(lambda: self._model.fit(X, a, r, *arguments, **keywords), X, a, r, afresh=True)
+
+    def partial_fit(self, X: Any, a: Any, r: Any) -> Any:
+        return self._fit(lambda: self._model.partial_fit(X, a, r), X, a, r, afresh=False)
+
+    def _fit(self, call: Any, X: Any, a: Any, r: Any, afresh: bool) -> Any:
+        arms = np.ravel(a).tolist()
+        if unknown := set(arms).difference(self._labels()):
+            raise InputError(f"{unknown.pop()!r} is not one of the model's arms.")
+        return self._learn(call, arms, rows(X, self._dtype), np.ravel(r).astype(self._dtype), afresh)
+
+    def predict(
+        self, X: Any, exploit: bool = False, output_score: bool = False, output_all_scores: bool = False
+    ) -> Any:
+        if exploit:
+            return self._model.predict(X, exploit, output_score, output_all_scores)
+        # One call gives both, so the random numbers drawn are those of an unwrapped run.
+        found = self._model.predict(X, output_all_scores=True)
+        scores = found["scores"] if self._model.is_fitted else None  # before any data they are placeholders
+        self._predicted(rows(X, self._dtype), found["choice"].tolist(), self._labels(), scores)
+        if output_all_scores:
+            return found
+        return {name: found[name] for name in ("choice", "score")} if output_score else found["choice"]
+
+    def decision_function(self, X: Any) -> Any:
+        scores, labels = self._model.decision_function(X), self._labels()
+        if self._model.is_fitted:
+            self._predicted(rows(X, self._dtype), [labels[best] for best in scores.argmax(axis=1)], labels, scores)
+        return scores
+
+
+class Learner:
+    """contextualbandits' LinUCB, for `check_implementation(Learner, model="disjoint", intercept="last")`."""
+
+    def __init__(self, dim: int, arms: int, lam: float, alpha: float, **options: Any) -> None:
+        self.policy = LinUCB(arms, alpha=alpha, lambda_=lam, random_state=0, **options)
+
+    def scores(self, context: Any) -> Any:
+        if not self.policy.is_fitted:
+            return None
+        return self.policy.decision_function(context)[0].astype(np.float32 if self.policy.use_float else float)
+
+    def select(self, context: Any) -> int:
+        return self.policy.predict(context)[0]
+
+    def update(self, chosen: int, context: Any, reward: float) -> None:
+        self.policy.partial_fit(context, np.array([chosen]), np.array([reward]))

@@ -1,0 +1,95 @@
+"""river: `bandit.LinUCBDisjoint`. Its contexts are dicts, whose features may first appear in any round."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from river.bandit import LinUCBDisjoint
+
+from linucb_check.adapters.ledger import Round
+from linucb_check.adapters.wrapped import Wrapped
+from linucb_check.errors import InputError
+from linucb_check.trace import Trace
+from linucb_check.trace.numbers import exact
+
+
+def wrap(model: Any, settings: Mapping[str, Any]) -> Wrapped:
+    if not isinstance(model, LinUCBDisjoint):
+        raise InputError(f"of river, wrap bandit.LinUCBDisjoint, not {type(model).__name__}.")
+    return _Policy(model, settings)
+
+
+class _Policy(Wrapped):
+    """Each arm is a Bayesian regression with precision alpha·I + beta·ΣAAᵀ, which is beta·V for λ = alpha/beta."""
+
+    __slots__ = ("_columns",)
+    _library, _tested = "river", "0.27 and 0.28"
+
+    def _read_settings(self) -> dict[str, Any]:
+        model = self._model
+        self._note("has the bonus α·√(1 + aᵀWa), where LinUCB has α·√(aᵀWa).")
+        if model.smoothing is not None:
+            self._note("forgets old rounds under smoothing, which LinUCB does not.")
+        return {"model": "disjoint", "lam": exact(model.alpha) / exact(model.beta), "alpha": model.beta**-0.5}
+
+    def _is_trained(self) -> bool:
+        return any(self._read(self._model, "_counts").values())
+
+    def _state(self, arm: Hashable) -> dict[str, Any]:
+        regression, beta = self._read(self._model, "_bayes_lin_regs")[arm], self._model.beta
+        names = list(self._read(regression, "_idx"))
+        used = slice(len(names))
+        state = {
+            "names": names,
+            "V": self._read(regression, "_ss_arr")[used, used] / beta,
+            "theta": np.array([regression.predict_one({name: 1.0}) for name in names]),
+        }
+        if self._model.smoothing is None:  # else it keeps no inverse
+            state["W"] = self._read(regression, "_ss_inv_arr")[used, used] * beta
+        return state
+
+    def _key(self, features: Any) -> Hashable:
+        return frozenset((name, float(value)) for name, value in features.items())
+
+    def pull(self, arm_ids: Any, context: Any = None) -> Any:
+        arm = self._model.pull(arm_ids, context=context)
+        self._meet(arm_ids)
+        if self._read(self._model, "_counts")[arm] >= self._model.burn_in:
+            self._predicted([context], [arm], list(dict.fromkeys(arm_ids)), None)
+        return arm
+
+    def update(self, arm_id: Any, context: Any, *reward_args: Any, **reward_kwargs: Any) -> Any:
+        def call() -> Any:
+            return self._model.update(arm_id, context, *reward_args, **reward_kwargs)
+
+        return self._learn(call, [arm_id], [dict(context or {})], reward_args[:1])
+
+    def trace(self) -> Trace:
+        names = dict.fromkeys(name for round in self._ledger.rounds for name in round.features)
+        self._columns = {name: column for column, name in enumerate(names)}
+        return super().trace()
+
+    def _fields(self, round: Round) -> dict[str, Any]:
+        """A missing feature is 0, and one that an arm has not met has the state of the prior, as in river."""
+        d, lam = len(self._columns), self._model.alpha / self._model.beta
+        used = [self._columns[name] for name in round.state.get("names", ())]
+        prior = {"V": np.eye(d) * lam, "W": np.eye(d) / lam, "theta": np.zeros(d)}
+        state = {name: padded for name, padded in prior.items() if name in round.state}
+        for name, padded in state.items():
+            padded[np.ix_(*[used] * padded.ndim)] = round.state[name]
+        context = np.array([round.features.get(name, 0) for name in self._columns], float)
+        return super()._fields(replace(round, features=context, state=state))
+
+
+class Learner:
+    """river's LinUCBDisjoint, for `check_implementation(Learner, model="disjoint")`."""
+
+    def __init__(self, dim: int, arms: int, lam: float, alpha: float) -> None:
+        self.arms, self.policy = range(arms), LinUCBDisjoint(alpha=lam / alpha**2, beta=alpha**-2, seed=0)
+
+    def select(self, context: Any) -> int:
+        return self.policy.pull(self.arms, context=dict(enumerate(context)))
+
+    def update(self, chosen: int, context: Any, reward: float) -> None:
+        self.policy.update(chosen, dict(enumerate(context)), reward)

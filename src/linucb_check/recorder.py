@@ -1,0 +1,174 @@
+"""`Recorder`: collect a run's rounds from inside someone's loop."""
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.files import refuse_existing
+from linucb_check.trace import Trace, read_trace
+from linucb_check.trace.chunk import ROUND_FIELDS
+from linucb_check.trace.jsonl import encode_header, encode_round
+from linucb_check.trace.numbers import unwrapped
+from linucb_check.trace.settings import SETTING_NAMES, complete_settings, parse_settings, refuse_unknown
+from linucb_check.trace.source import COMPUTED_FIELDS, Arrays, is_single_precision
+
+if TYPE_CHECKING:
+    from linucb_check.report import Report
+
+_IMMUTABLE = frozenset({float, int, bool, str, np.float64, np.float32, np.int64, np.int32, np.bool_})
+
+
+def copied(value: Any) -> Any:
+    """The same numbers, unrounded, and safe from later changes in place."""
+    if type(value) in _IMMUTABLE:
+        return value
+    if isinstance(value, Mapping):
+        return {key: copied(item) for key, item in value.items()}
+    value = list(value) if isinstance(value, Iterator) else unwrapped(value)
+    if isinstance(value, list | tuple):
+        return list(value) if _IMMUTABLE.issuperset(map(type, value)) else [copied(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return copied(value.tolist()) if value.dtype == object else value.copy()
+    return value
+
+
+class Recorder:
+    """Takes the settings of a trace as keywords, and then one `record` call a round.
+
+    With a `path` that ends in .jsonl, each round goes to that file at once and none is kept in memory.
+
+    >>> recorder = Recorder(lam=1, alpha=1)
+    >>> recorder.record(actions=[[1, 0], [0, 2]], chosen=1, reward=0.5, W=[[1, 0], [0, 0.2]])
+    >>> recorder.audit().status
+    'pass'
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **settings: Any) -> None:
+        parsed = parse_settings(settings)
+        # These two can only be checked against the first round.
+        complete_settings({name: value for name, value in parsed.items() if name not in ("theta_star", "model")}, 1)
+        self._settings = copied(parsed)
+        self._rounds: list[dict[str, Any]] = []
+        self._count = 0
+        self._fields: set[str] = set()
+        self._file = None if path is None else _Log(path, overwrite, {"dtype": "float64", **self._settings})
+        self._notice_precision(settings.get("actions"))
+        self.path = path
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def record(self, **fields: Any) -> None:
+        """Add a round. The keywords are the round fields of a trace; None stands for one that is not logged."""
+        kept = {}
+        for name, value in fields.items():
+            kind = type(value)
+            if kind is np.ndarray and not value.dtype.hasobject:
+                kept[name] = value.copy()
+            elif value is not None:
+                kept[name] = value if kind in _IMMUTABLE else copied(value)
+        if not (self._count and self._fields.issuperset(kept)):
+            self._admit(kept)
+        if self._file is None:
+            self._rounds.append(kept)
+        else:
+            self._file.append(kept, self._count + 1)
+        self._count += 1
+
+    def _admit(self, fields: dict[str, Any]) -> None:
+        """Check the first round in full, and later ones for new names. The rest waits for `trace`."""
+        for name in fields:
+            if name in SETTING_NAMES and name not in ROUND_FIELDS:
+                raise InputError(f"{name} is a setting of the whole run. Give it to Recorder(), not to record().")
+        try:
+            refuse_unknown(fields, ROUND_FIELDS)
+        except InputError as error:
+            raise InputError(f"round {self._count + 1}: {error}".replace("unknown setting", "unknown field")) from None
+        if not self._count:
+            trace_of_rounds([fields], self._settings)
+        for name in fields.keys() - self._fields:
+            if name in COMPUTED_FIELDS:
+                self._notice_precision(fields[name])
+        self._fields.update(fields)
+
+    def _notice_precision(self, value: Any) -> None:
+        if "dtype" not in self._settings and is_single_precision(value):
+            self._settings["dtype"] = "float32"
+            if self._file is not None:
+                self._file.declare_float32()
+
+    def trace(self) -> Trace:
+        """The rounds so far. Recording may go on."""
+        if not self._count:
+            raise InputError("no round has been recorded. Call record() once a round.")
+        if self._file is None:
+            return trace_of_rounds(self._rounds, self._settings)
+        return read_trace(self._file.path)
+
+    def audit(self, arithmetic: str = "auto", **options: Any) -> "Report":
+        """`linucb_check.audit` of the rounds so far."""
+        from linucb_check.auditing import audit
+
+        return audit(self.trace(), arithmetic, **options)
+
+    def close(self) -> None:
+        """Close the file. It is whole after every round, so nothing is lost without this."""
+        if self._file is not None:
+            self._file.close()
+
+
+def trace_of_rounds(rounds: list[dict[str, Any]], settings: Mapping[str, Any], notes: tuple[str, ...] = ()) -> Trace:
+    """A trace from one mapping of fields for each round."""
+    source = Arrays({name: [fields.get(name) for fields in rounds] for name in sorted({"reward"}.union(*rounds))})
+    source.notes |= {note: note for note in notes}
+    return Trace.from_source(source, settings)
+
+
+class _Log:
+    """A JSONL trace that grows by whole lines, each handed to the operating system at once."""
+
+    def __init__(self, path: str | os.PathLike[str], overwrite: bool, settings: Mapping[str, Any]) -> None:
+        self.path = Path(path).absolute()
+        if self.path.suffix.lower() not in (".jsonl", ".ndjson"):
+            raise InputError(
+                f"{path}: only a .jsonl file can be written round by round. "
+                "For another format, call recorder.trace().write(path) at the end."
+            )
+        refuse_existing(path, overwrite)
+        self._header = encode_header(settings)
+        try:
+            self._stream = self.path.open("wb" if overwrite else "xb")
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror or error}.") from None
+        self.close = weakref.finalize(self, self._stream.close)
+        self._write(self._header)
+
+    def _write(self, line: bytes) -> None:
+        if self._stream.closed:
+            raise InputError(f"{self.path} is closed. Record every round before closing the recorder.")
+        self._stream.write(line)
+        self._stream.flush()
+
+    def append(self, fields: Mapping[str, Any], round: int) -> None:
+        try:
+            line = encode_round(fields)
+        except InputError as error:
+            raise InputError(f"round {round}: {error}. Correct the value.") from None
+        self._write(line)
+
+    def declare_float32(self) -> None:
+        """Text does not show a number's type. The two names have one length, so the header is mended in place."""
+        self._stream.seek(0)
+        self._write(self._header.replace(b'"dtype":"float64"', b'"dtype":"float32"'))
+        self._stream.seek(0, os.SEEK_END)

@@ -1,0 +1,42 @@
+"""`assert_trace`: an audit as an assertion."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from linucb_check.adapters.wrapped import Wrapped
+from linucb_check.auditing import audit
+from linucb_check.checks import CHECKS
+from linucb_check.errors import InputError
+from linucb_check.recorder import Recorder
+from linucb_check.report import Report
+
+__tracebackhide__ = __unittest = True  # pytest and unittest leave this module's frames out
+
+
+def assert_trace(trace: Any, checks: str | Iterable[str] | None = None, **options: Any) -> Report:
+    """Raise AssertionError unless the run's status is `pass` or, with `checks`, unless each of those is `proved`.
+
+    `trace` is anything that `audit` takes, a recorder, a wrapped model or a report. `options` go to `audit`.
+    """
+    ids = None if checks is None else check_ids(checks)
+    report = report_of(trace, **options)
+    if ids is None:
+        report.raise_for_status()
+    elif unproved := [report[id] for id in ids if report[id].verdict != "proved"]:
+        raise AssertionError(report.failure_text(unproved))
+    return report
+
+
+def report_of(run: Any, **options: Any) -> Report:
+    if not isinstance(run, Report):
+        return audit(run.trace() if isinstance(run, Recorder | Wrapped) else run, **options)
+    return audit(run.trace, **(run.options | options)) if options else run
+
+
+def check_ids(checks: str | Iterable[str]) -> list[str]:
+    ids = [checks] if isinstance(checks, str) else list(dict.fromkeys(checks))
+    if not ids:
+        raise InputError("checks is empty, so nothing could fail. Name a check, or leave `checks` out.")
+    if unknown := [id for id in ids if id not in CHECKS]:
+        raise InputError(f"there is no check {unknown[0]!r}. The checks are {', '.join(CHECKS)}.")
+    return ids

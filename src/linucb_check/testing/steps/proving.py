@@ -1,0 +1,105 @@
+"""Decide a lemma on a caller's values in the cheapest arithmetic that can, and put a failure into words."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.environment import require_ieee_floats
+from linucb_check.arithmetic.vector import BallField, Field, Vector
+from linucb_check.checks import Claim, lemmas
+from linucb_check.checks.implementation import within
+from linucb_check.errors import CannotTellError
+from linucb_check.testing.steps.given import Given
+from linucb_check.testing.steps.rungs import InField, InFloats
+from linucb_check.testing.steps.values import Values
+
+__tracebackhide__ = __unittest = True  # pytest and unittest leave this module's frames out
+
+Lemma = Callable[[Given], Comparison]
+
+
+def _inner_products(q: Given) -> Num:
+    return q.rung.product(abs(q.offer), abs(q["theta_star"])).largest()
+
+
+# Where terms cancel, their rounding stays. The tolerance is relative to these sizes as well as to the two sides.
+_TERMS: dict[Lemma, Callable[[Given], Num]] = {
+    lemmas.regret_is_not_negative: lambda q: q.double_bonus,
+    lemmas.optimism: _inner_products,
+    lemmas.best_mean: _inner_products,
+    lemmas.lower_bound: lambda q: _inner_products(q) + q.double_bonus,
+    lemmas.determinant_floor: lambda q: 1,
+    lemmas.potential: lambda q: 1,
+    lemmas.trace_bound: lambda q: 1,
+}
+
+
+def _rungs(values: Values) -> Iterator[InFloats | InField]:
+    if values.tolerance:  # with none, an identity can only be decided exactly
+        require_ieee_floats()
+        yield InFloats()
+        yield InField(BallField(192 + 2 * values.sizes.get("d", 0) * (values.matrix_name in values.numbers)))
+    yield InField(Field())
+
+
+def _compare(lemma: Lemma, q: Given) -> Comparison:
+    comparison = lemma(q)
+    if lemma.__module__ != lemmas.__name__ or comparison.holds.all() or not q.values.tolerance:
+        return comparison
+    size = abs(comparison.left).maximum(abs(comparison.right)).maximum(_TERMS.get(lemma, lambda q: 0)(q))
+    return within(comparison.left - comparison.right, q.tolerance * size).between(comparison.left, comparison.right)
+
+
+def prove(values: Values, *claims: Lemma) -> None:
+    """Raise AssertionError unless each claim provably holds."""
+    waiting = list(claims)
+    for rung in _rungs(values):
+        q = Given(values, rung)
+        try:
+            while waiting and (comparison := _compare(waiting[0], q)).holds.all():
+                del waiting[0]
+        except CannotTellError:
+            continue
+        if not waiting:
+            return
+        if comparison.fails.any() and _can_be_shown(comparison):
+            _explain(values, waiting[0], comparison)
+    values.fail(f"no precision up to the cap decides {Claim(waiting[0]).text}.")
+
+
+def _can_be_shown(comparison: Comparison) -> bool:
+    """A side that overflowed the floats is worked out again in balls."""
+    sides = comparison.sides or (comparison.left, comparison.right)
+    return all(isinstance(x, Vector) or (np.isfinite(x.lo).all() and np.isfinite(x.hi).all()) for x in sides)
+
+
+def _explain(values: Values, lemma: Lemma, comparison: Comparison) -> NoReturn:
+    shape = comparison.fails.shape
+    excess = (comparison.left - comparison.right).bounds().hi
+    worst = np.unravel_index(np.argmax(np.where(comparison.fails, np.fmax(excess, 0), -1)), shape)
+
+    def entry(x: Num) -> Num:
+        return x[
+            tuple(0 if size == 1 else i for size, i in zip(x.shape, worst[len(shape) - len(x.shape) :], strict=True))
+        ]
+
+    left, right = map(entry, comparison.sides or (comparison.left, comparison.right))
+    index = [int(i) for i, size in zip(worst, shape, strict=True) if size > 1]
+    both = f"{_digits(left, 12)} and {_digits(right, 12)}{f' at entry {index}' * bool(index)}"
+    is_inequality = lemma.__module__ == lemmas.__name__ or comparison.sides is None
+    statement = f"{Claim(lemma).text} {'is false: the sides are' if is_inequality else 'are'} {both}"
+    if not values.tolerance or comparison.sides is None:
+        allowance = f"the tolerance is 0{' for exact numbers' * (values.dtype == 'exact')}"
+    else:
+        allowed = _digits(entry(comparison.right), 3)
+        allowance = f"{allowed} is allowed (relative tolerance {values.tolerance:.2g}, {values.dtype})"
+    values.fail(f"{statement}, a gap of {_digits(abs(left - right), 3)}; {allowance}.")
+
+
+def _digits(number: Any, count: int) -> str:
+    if isinstance(number, Vector):
+        mantissa, marker, exponent = number.digits(count).partition("e")
+        return (mantissa.rstrip("0").rstrip(".") if "." in mantissa else mantissa) + marker + exponent
+    return f"{float(number.lo / 2 + number.hi / 2):.{count}g}"
