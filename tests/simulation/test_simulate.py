@@ -85,6 +85,11 @@ def test_the_built_in_selector_is_optimal(action_set):
     assert verdicts(report) == {"logged_scores": "skipped"}
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_ball_of_radius_zero_is_the_origin():
+    assert not next(lc.simulate(action_set={"ball": 0}, rounds=3).batches()).actions.any()
+
+
 def test_a_poor_selector_is_played_as_it_is():
     calls = []
 

@@ -58,7 +58,8 @@ def test_a_worker_killed_in_a_run_changes_nothing(cluster, tmp_path):
     assert 0 < expected.confidence.left < 10
 
 
-def test_an_address_that_cannot_be_one_is_bad_input():
-    result = CliRunner().invoke(main, ["coverage", "--scheduler", "nonsense://127.0.0.1"])
+@pytest.mark.parametrize("address", ["nonsense://127.0.0.1", "tcp://127.0.0.1:port"])
+def test_a_malformed_address_is_bad_input(address):
+    result = CliRunner().invoke(main, ["coverage", "--scheduler", address])
     assert result.exit_code == 2
     assert "tcp://host:8786" in result.stderr

@@ -13,22 +13,18 @@ _NEGLIGIBLE = 1e-100
 _NEWTON_STEPS = 100
 
 
-def peak(V: Floats, theta: Floats, radius: float, Q: Floats) -> tuple[Floats, float]:
-    """Maximise ⟨θ, a⟩ + radius·√(aᵀV⁻¹a) over aᵀQ⁻¹a ≤ 1. Return the action and the multiplier μ.
+def peak_from_factors(S: Floats, theta: Floats, radius: float, C: Floats) -> tuple[Floats, float]:
+    """Maximise ⟨θ, a⟩ + radius·√(aᵀV⁻¹a) over aᵀQ⁻¹a ≤ 1, for V⁻¹ = SSᵀ and Q = CCᵀ. Return the action and μ.
 
     The square of the maximum is max{φᵀQφ : (φ−θ)ᵀV(φ−θ) ≤ radius²}, and μ ≥ λ_max(QV⁻¹) is the optimal dual
     variable of that problem. It is infinite when the radius is 0 and θ is not.
-    Raises `numpy.linalg.LinAlgError` when V or Q is not positive definite in floats.
     """
-    return peak_from_factors(np.linalg.inv(np.linalg.cholesky(V)).T, theta, radius, np.linalg.cholesky(Q))
-
-
-def peak_from_factors(S: Floats, theta: Floats, radius: float, C: Floats) -> tuple[Floats, float]:
-    """`peak` for V⁻¹ = SSᵀ and Q = CCᵀ."""
     # In these axes the task is the point of {centre + radius·lengths·z : ‖z‖ ≤ 1} farthest from the origin.
     axes, lengths, _ = np.linalg.svd(C.T @ S)
     centre = theta @ C @ axes
     longest = float(lengths[0])
+    if not longest:  # the set is the origin
+        return np.zeros_like(centre), 0.0
     shares = lengths / longest
     with np.errstate(all="ignore"):
         pull = np.where(centre == 0, 0.0, shares * centre / (radius * longest))

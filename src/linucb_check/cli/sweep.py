@@ -1,37 +1,32 @@
 """`audit` on many files, and what it shares with `coverage`."""
 
 import json
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import click
+from linucb_check.cli.options import echo, progress_bar
 
 if TYPE_CHECKING:
     from linucb_check.sweeps import Coverage, Summary
 
 
 @contextmanager
-def sweep_options(scheduler: str | None, jobs: int | None, unit: str) -> Iterator[dict[str, Any]]:
+def sweep_options(scheduler: str | None, jobs: int | None) -> Iterator[dict[str, Any]]:
     """Where a sweep runs, and its progress bar on a terminal."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from linucb_check.sweeps.workers import cluster
 
-    bar = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with cluster(scheduler) as executor, bar:
-        task = bar.add_task(f"Auditing {unit}", total=None)
-        yield {
-            "executor": executor,
-            "jobs": jobs,
-            "progress": lambda done, total: bar.update(task, completed=done, total=total),
-        }
+    with cluster(scheduler) as executor, progress_bar(100) as advance:
+
+        def progress(done: int, total: int) -> None:
+            if advance:
+                advance(100 * done // total - 100 * (done - 1) // total)
+
+        yield {"executor": executor, "jobs": jobs, "progress": progress}
 
 
 def show(result: "Summary | Coverage", as_json: bool) -> int:
-    click.echo(json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result))
+    echo(json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result))
     return result.exit_code
 
 
@@ -48,6 +43,6 @@ def run_sweep(
     from linucb_check.sweeps import audit_many
 
     given = {name: value for name, value in {**trace_options, **audit_options}.items() if value is not None}
-    with sweep_options(scheduler, jobs, "files") as where:
+    with sweep_options(scheduler, jobs) as where:
         summary = audit_many(paths, **where, **given)
     return show(summary, as_json)

@@ -40,7 +40,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def logged_fields(log: str | Iterable[str]) -> frozenset[str]:
-    names = log.replace(",", " ").split() if isinstance(log, str) else log
+    names = log.replace(",", " ").split() if isinstance(log, str) else log or ()
     fields = frozenset(one_of("log", name, (*LOGGED_FIELDS, "all")) for name in names)
     # A determinant soon overflows, and its logarithm says the same.
     return (fields - {"all"}) | (frozenset(LOGGED_FIELDS) - {"det"}) if "all" in fields else fields

@@ -136,7 +136,7 @@ def _random_environment(
         moderate("the largest number of action_set", np.abs(action_set.data).max())
         arms, length = 1, reach(action_set)
         given.setdefault("L", length)
-    _refuse_past_limits(rounds, dim, arms, disjoint, fields, length**2 / float(given["lam"]))
+    _refuse_past_limits(rounds, dim, arms, disjoint, fields, length**2 / float(given.get("lam", 1)))
 
     shape = (arms, dim) if disjoint else (dim,)
     if star is None:

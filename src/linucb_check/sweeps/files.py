@@ -63,7 +63,8 @@ class Summary:
 
 
 def _finding(outcome: Outcome) -> str:
-    return outcome.message + (f" Likely cause: {', '.join(outcome.causes)}." if outcome.causes else "")
+    finding = outcome.message.removeprefix(f"{outcome.status.capitalize()}: ")
+    return finding + (f" Likely cause: {', '.join(outcome.causes)}." if outcome.causes else "")
 
 
 def audit_many(

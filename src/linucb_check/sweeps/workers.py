@@ -107,9 +107,11 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
         return
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise InputError("--scheduler needs Dask: run `pip install '.[dask]'` in the checkout.") from None
     try:
+        get_address_host_port(address)  # a Client that is given a malformed address hangs when it is collected
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(

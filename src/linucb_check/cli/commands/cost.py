@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from linucb_check.cli.options import echo
 from linucb_check.cli.settings import JsonLike
 from linucb_check.errors import InputError
 
@@ -37,10 +38,10 @@ def command(dim: list[int], arms: int, rounds: int, compact_every: int, seed: in
     problems = [f"At d = {cost.dim}, {problem}." for cost in costs for problem in cost.problems]
     if as_json:
         runs = [cost.to_dict() for cost in costs]
-        click.echo(json.dumps({"status": "fail" if problems else "pass", "formulas": FORMULAS, "runs": runs}))
+        echo(json.dumps({"status": "fail" if problems else "pass", "formulas": FORMULAS, "runs": runs}))
     else:
-        click.echo(_table(costs, FORMULAS))
-        click.echo("\n".join(problems) or _ALL_WELL)
+        echo(_table(costs, FORMULAS))
+        echo("\n".join(problems) or _ALL_WELL)
     sys.exit(1 if problems else 0)
 
 

@@ -23,6 +23,6 @@ def command(scheduler: str | None, jobs: int | None, as_json: bool, **options: A
     """
     from linucb_check.sweeps import coverage
 
-    with users_code(options) as loaded, sweep_options(scheduler, jobs, "runs") as where:
+    with users_code(options) as loaded, sweep_options(scheduler, jobs) as where:
         result = coverage(**where, **loaded)
     sys.exit(show(result, as_json))
