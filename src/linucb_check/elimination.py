@@ -11,7 +11,9 @@ Array = Any
 
 
 class Arithmetic(Protocol):
-    panel: int  # columns eliminated one at a time; a wider span is halved, and its halves meet in a matrix product
+    @property
+    def panel(self) -> int:
+        """How many columns are eliminated one by one. A wider span is halved, and its halves meet in `product`."""
 
     def settle(self, x: Array) -> Array:
         """A copy of x in normal form. Only settled numbers are multiplied."""

@@ -32,6 +32,10 @@ class Comparison:
         """The entries `where` are true by construction, or are not asked."""
         return replace(self, holds=self.holds | where, fails=self.fails & ~where)
 
+    def settled(self, where: Flags) -> "Comparison":
+        """The entries `where` are known to hold for another reason. One that was seen to fail still fails."""
+        return replace(self, holds=self.holds | (where & ~self.fails))
+
     def refuted(self, where: Flags) -> "Comparison":
         return replace(self, holds=self.holds & ~where, fails=self.fails | where)
 
@@ -45,4 +49,4 @@ class Comparison:
         holds, fails = (
             np.broadcast_to(x, (*x.shape[:-1], rounds)).reshape(-1, rounds) for x in (self.holds, self.fails)
         )
-        return holds.all(axis=0), fails.any(axis=0)
+        return np.asarray(holds.all(axis=0)), np.asarray(fails.any(axis=0))

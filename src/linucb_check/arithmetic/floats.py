@@ -86,7 +86,7 @@ class Floats:
 
     def dot(self, left: FloatArray, right: FloatArray) -> FloatArray:
         """(i, k, ...) and (i, k, ...) → (i, ...)."""
-        return np.einsum("ik...,ik...->i...", left, right, order="C")
+        return np.einsum("ik...,ik...->i...", left, right)
 
     def weigh(self, matrix: FloatArray, weights: FloatArray) -> FloatArray:
         """|matrix|·weights, in floats."""

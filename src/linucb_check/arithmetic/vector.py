@@ -95,9 +95,8 @@ class Vector:
 
     def bounds(self) -> Interval:
         enclosures = self._map(reals.ball)
-        return Interval(
-            *(enclosures._map(end).values.astype(float) for end in (balls.floor_float, balls.ceiling_float))
-        )
+        lo, hi = (enclosures._map(end).values.astype(float) for end in (balls.floor_float, balls.ceiling_float))
+        return Interval(lo, hi)
 
     def digits(self, count: int) -> str:
         """A single number in decimal, however large or small."""

@@ -167,7 +167,7 @@ def regret_bound(q: Quantities) -> Comparison:
 @check("lemma", "trace_bound", "log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))", premises=("feature_norm",), so_far=True)
 def trace_bound(q: Quantities) -> Comparison:
     """log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))"""
-    return q.log_ratio <= q.trace_bound
+    return (q.log_ratio <= q.trace_bound).settled(q.isotropic)
 
 
 _final_bound = check(

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison, Flags, Num
+from linucb_check.arithmetic.interval import Interval
 from linucb_check.replay.block import View
 from linucb_check.replay.enclosures import Source
 from linucb_check.replay.scene import Scene
@@ -186,10 +187,17 @@ class Quantities:
         return self.held_scores.pick(self.chosen) if self.block.batched else self.played_score
 
     def _shortfall(self, view: View, scores: Num, played: Num, radius: Num) -> Num:
-        def to_peak() -> Num:
-            return self.source.adopt(self.scene.geometry.best_score(view, self.index, radius.bounds())) - played
+        return self._over_curved(self._lead(scores), lambda: self._curved_score(view, radius) - played)
 
-        return self._over_curved(self._lead(scores), to_peak)
+    def _curved_score(self, view: View, radius: Num) -> Num:
+        """max U over a ball or ellipsoid."""
+        geometry, bounds = self.scene.geometry, radius.bounds()
+        enclosed = self.source.adopt(geometry.best_score(view, self.index, bounds))
+        closed_form = np.broadcast_to((bounds.hi == 0) | (self.d == 1), self.index.shape)
+        if not (self.source.exact and closed_form.any()):
+            return enclosed
+        estimate, width = map(self.source.adopt, geometry.largest_parts(view, self.index))
+        return (estimate + radius * width).where(closed_form, enclosed)
 
     @cached_property
     def shortfall(self) -> Num:
@@ -259,7 +267,11 @@ class Quantities:
     @cached_property
     def regret(self) -> Num:
         """r_t"""
-        return self._over_curved(self._lead(self.means), lambda: self._curved_mean - self.played_mean)
+        lead = self._lead(self.means)
+        if isinstance(lead, Interval) and not self.block.disjoint and (near := (lead.lo == 0) & (lead.hi > 0)).any():
+            # A copy of the played action ties with it exactly, which intervals cannot see.
+            lead = self.means.lead_over(self.chosen, self.block.offers.rivals_without_copies(near))
+        return self._over_curved(lead, lambda: self._curved_mean - self.played_mean)
 
     @cached_property
     def net_regret(self) -> Num:
@@ -280,6 +292,12 @@ class Quantities:
     def L_squared(self) -> Num:
         """The declared L², or the largest ‖a‖² so far if there is none or rounding alone made that larger."""
         return self._top_squared_norm.maximum((self.settings.L or 0) ** 2)
+
+    @property
+    def isotropic(self) -> Flags:
+        """The rounds in which D_t/D_0 is (1 + tc²/(dλ))^d for some c ≤ L, since V_t is a multiple of I."""
+        isotropy, L = self.scene.isotropy, self.settings.L
+        return isotropy.rounds[self.rounds] & (L is None or isotropy.length <= L)
 
     # Sums over rounds 1..t, and the bounds
 

@@ -33,7 +33,7 @@ class IntervalHistory:
     def known(self, quantity: Running, q: Quantities) -> Any:
         """The floats that the quantity equals in those rounds, if its intervals are points."""
         start, values = self._current.get(quantity, (None, None))
-        if start == q.block.start and (values.lo[q.rounds] == values.hi[q.rounds]).all():
+        if values is not None and start == q.block.start and (values.lo[q.rounds] == values.hi[q.rounds]).all():
             return values.lo[q.rounds]
         return None
 

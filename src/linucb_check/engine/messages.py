@@ -131,3 +131,9 @@ def excuse(audit: BlockAudit, premise: str, standing: Standing, round: int) -> s
     if premise in CHECKS and premise not in audit.outcomes and not audit.scene.settings.delta:
         return f" Its premise {name} was never claimed: the trace gives no `delta`."
     return f" Its premise {name} fails in round {round}."
+
+
+def undecided(audit: BlockAudit, round: int) -> Failure:
+    if audit.replay.ladder.exact:
+        return Failure(f"In round {round} the two sides are closer than any available enclosure can tell apart.", {})
+    return Failure(f"In round {round} this arithmetic cannot tell; `auto` goes on to a finer one.", {})

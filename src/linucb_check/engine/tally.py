@@ -1,5 +1,7 @@
 """One check's outcomes, block after block, boiled down to its result."""
 
+from typing import Any
+
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison
@@ -51,8 +53,7 @@ class Tally:
         index, premise = int(rounds.argmax()), None
         round = audit.block.start + index + 1
         if not audit.outcomes[self.check.id].fails[index]:
-            remedy = "no precision up to the cap" if audit.replay.ladder.exact else "this arithmetic; `auto` goes on"
-            found = messages.Failure(f"Round {round} is not decided by {remedy}.", {})
+            found = messages.undecided(audit, round)
         else:
             found = messages.failure(audit, self.check, index)
             if verdict != Verdict.VIOLATED:
@@ -89,17 +90,17 @@ class Tally:
 
     def result(self) -> CheckResult:
         check = self.check
-        common = {"id": check.id, "group": check.group, "statement": check.statement}
+        common: dict[str, Any] = {"id": check.id, "group": check.group, "statement": check.statement}
         if not self._judged:
             unmet = [need.lacking for need in check.needs if need not in self._met and need.lacking]
             lacking = " and ".join(dict.fromkeys(unmet)) or "a round with all that it needs"
-            return CheckResult(**common, verdict=Verdict.SKIPPED, message=f"It needs {lacking}.", lacking=lacking)  # type: ignore[arg-type]
+            return CheckResult(**common, verdict=Verdict.SKIPPED, message=f"It needs {lacking}.", lacking=lacking)
         verdict = next((v for v in (Verdict.VIOLATED, Verdict.UNDECIDED, Verdict.EXCUSED) if v in self._findings), None)
         round, found, premise = (
             self._findings[verdict] if verdict is not None else (None, messages.Failure("", {}), None)
         )
         return CheckResult(
-            **common,  # type: ignore[arg-type]
+            **common,
             verdict=Verdict.PROVED if verdict is None else verdict,
             first_round=round,
             message=found.message,

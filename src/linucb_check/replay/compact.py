@@ -128,6 +128,18 @@ class Geometry:
 
         return self._each(enclosed, rounds, self.curved)
 
+    def largest_parts(self, view: View, rounds: Indices) -> tuple[Objects, Objects]:
+        """√(θ̂ᵀQθ̂) and √tr(QW). With a radius of 0, or in one dimension, max U is the first plus radius × the second."""
+
+        def part(square: Callable[[fmpq_mat, Any], fmpq]) -> Objects:
+            def value(t: int, action_set: ActionSet) -> Any:
+                state = self._exact.state(int(self._block.states_before(view, t)[0]))
+                return reals.sqrt(square(_shape(action_set, self._block.d), state))
+
+            return self._each(value, rounds, self.curved)
+
+        return part(lambda Q, state: _form(Q, state.theta)), part(lambda Q, state: entries(Q * state.W).trace())
+
     def _best_score(self, view: View, t: int, action_set: ActionSet, low: float, high: float) -> arb:
         state = self._balls.state(int(self._block.states_before(view, t)[0]))
         V, W, theta, Q = state.V, state.W, state.theta, arb_mat(_shape(action_set, self._block.d))

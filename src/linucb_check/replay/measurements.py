@@ -43,10 +43,10 @@ class Queries:
         for start in range(first, last, self._step):
             part = slice(start, min(start + self._step, last))
             queries, position = self._order[part], np.searchsorted(states, self._sorted_states[part])
-            lanes, rounds = np.divmod(queries, len(self._rounds))
-            rounds, where, run = self._rounds[rounds], _as_slice(queries), _as_slice(position)
+            lanes, columns = np.divmod(queries, len(self._rounds))
+            rounds, where, run = self._rounds[columns], _as_slice(queries), _as_slice(position)
             if self._block.disjoint:
-                vectors, played = batch.actions[rounds, lanes][:, None], 0
+                vectors, played = batch.actions[rounds, lanes][:, None], np.zeros_like(rounds)
             else:
                 vectors, played = batch.actions[_as_slice(rounds)], batch.chosen[rounds]
             A = arithmetic.lift(vectors.transpose(1, 2, 0))

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class Images:
                 total = field.settle(total * factor)
             return total
 
-        parts = defaultdict(list)
+        parts: dict[str, list[Any]] = defaultdict(list)
         for states, V in grams(field, block, rows, anchor, self._states, size):
             elimination = gauss_jordan(V, field)
             residual = field.product(elimination.inverse, V)

@@ -59,7 +59,7 @@ class Offers:
     @cached_property
     def _squares(self) -> FloatArray:
         distinct = self.floats[:, :1] if self.floats.strides[1] == 0 else self.floats
-        return np.einsum("nkd,nkd->kn", distinct, distinct, order="C")
+        return np.einsum("nkd,nkd->nk", distinct, distinct).T.copy()
 
     @cached_property
     def covered(self) -> Flags:
@@ -69,13 +69,16 @@ class Offers:
 
     @cached_property
     def rivals(self) -> Flags | None:
-        """Which actions can beat the played one: not padding, nor a vertex equal to it. None when all can."""
-        batch = self._batch
-        if batch.sets is None and batch.count.min() == self._shape[0]:
-            return None
-        rivals = np.arange(self._shape[0])[:, None] < batch.count
-        if batch.sets is not None:
-            rivals &= (batch.actions != batch.actions[np.arange(len(batch)), batch.chosen][:, None]).any(axis=-1).T
+        """Which actions are not padding. None when all are real."""
+        count = self._batch.count
+        return None if count.min() == self._shape[0] else np.arange(self._shape[0])[:, None] < count
+
+    def rivals_without_copies(self, rounds: Flags) -> Flags:
+        """`rivals`, less the copies of the played vector in those rounds. Only for the shared model."""
+        batch, rivals = self._batch, np.ones(self._shape, bool) if self.rivals is None else self.rivals.copy()
+        actions = batch.actions[rounds]
+        played = actions[np.arange(len(actions)), batch.chosen[rounds]]
+        rivals[:, rounds] &= (actions != played[:, None]).any(axis=-1).T
         return rivals
 
     def largest_squared_norm(self) -> Interval:
@@ -90,7 +93,7 @@ class Offers:
         if len(star) == 1:
             means = np.ascontiguousarray((self.floats.reshape(-1, star.size) @ star[0]).reshape(len(self.floats), -1).T)
         else:
-            means = np.einsum("nkd,kd->kn", self.floats, star, order="C")
+            means = np.einsum("nkd,kd->nk", self.floats, star).T.copy()
         exact = is_short(self._star) and self.short
         scale = np.sqrt(star_squares)[:, None] * (0 if exact else gamma(star.shape[1] + 4, Floats.unit))
         error = np.sqrt(self._squares) * scale

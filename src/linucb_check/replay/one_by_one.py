@@ -30,12 +30,6 @@ def rational_matrix(numbers: Numbers) -> fmpq_mat:
     return matrix
 
 
-@lru_cache(maxsize=64)
-def _square_matrix(floats: bytes, d: int) -> fmpq_mat:
-    """Counts and indicators give the same increments again and again."""
-    return rational_matrix(np.frombuffer(floats).reshape(d, d))
-
-
 def entries(matrix: Any) -> Objects:
     return np.fromiter(matrix.entries(), dtype=object).reshape(matrix.nrows(), matrix.ncols())
 
@@ -48,16 +42,14 @@ def _gram_columns(gram: Gram, columns: slice) -> fmpq_mat:
 class _PrefixSum:
     """V or b of a lane's states. It steps on from the last state asked for."""
 
-    def __init__(self, block: Block, lane: int, columns: slice, short: bool) -> None:
-        self._rows, self._columns, self._short = block.rows, columns, short
+    def __init__(self, block: Block, lane: int, columns: slice) -> None:
+        self._rows, self._columns = block.rows, columns
         self._first = self._last = (int(block.starts[lane]), _gram_columns(block.anchors[lane].ridged, columns))
 
     def at(self, state: int) -> fmpq_mat:
         position, total = self._last if self._last[0] <= state else self._first
         rows = self._rows[position + 1 : state + 1]
-        if self._short:  # the float product is exact
-            total = total + _square_matrix((rows[:, :-1].T @ rows[:, :-1]).tobytes(), total.nrows())
-        elif len(rows) > _MANY_ROWS:
+        if len(rows) > _MANY_ROWS:
             total = total + _gram_columns(Gram.of(rows), self._columns)
         elif len(rows):
             A = rational_matrix(rows[:, :-1])
@@ -122,9 +114,7 @@ class OneByOne:
         return is_short(self.block.rows[:, :-1]) and self.block.d <= 32
 
     def _prefix_sum(self, lane: int, name: str) -> _PrefixSum:
-        if name == "V":
-            return _PrefixSum(self.block, lane, slice(-1), self.is_short)
-        return _PrefixSum(self.block, lane, slice(-1, None), short=False)
+        return _PrefixSum(self.block, lane, slice(-1) if name == "V" else slice(-1, None))
 
     def _star(self, lane: int) -> Any:
         assert self.block.theta_star is not None
@@ -177,7 +167,8 @@ class OneByOne:
         return [square for _, A in self._groups(t) for square in _diagonal(A * A.transpose())]
 
     def _round_scores(self, view: View, t: int) -> tuple[list[Any], list[Any]]:
-        states, estimates, widths = self.block.states_before(view, t).tolist(), [], []
+        states, estimates = self.block.states_before(view, t).tolist(), []
+        widths: list[Any] = []
         for lane, A in self._groups(t):
             state = self.state(states[lane])
             estimates += (A * state.theta).entries()

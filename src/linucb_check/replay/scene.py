@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linucb_check.replay.block import Block
+from linucb_check.replay.isotropy import Isotropy
 from linucb_check.replay.tolerance import Tolerances
 from linucb_check.trace.batch import Flags, Numbers
 
@@ -18,6 +19,7 @@ class Scene:
     def __init__(self, block: Block, previous: "Scene | None", rtol: float | None, ties: str) -> None:
         self.block, self.batch, self.settings, self.ties = block, block.batch, block.settings, ties
         self.tolerances = Tolerances(block, rtol)
+        self.isotropy: Isotropy = Isotropy(block, previous and previous.isotropy)
         # The rounds up to which every offer is known, so that the regret can be summed.
         self.offered_so_far: Flags = np.logical_and.accumulate(self.batch.offered)
         if previous is None:
