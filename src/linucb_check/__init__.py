@@ -1,7 +1,24 @@
 """Check LinUCB runs, and every step of their regret proof, in verified arithmetic."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from linucb_check import adapters as adapters
+    from linucb_check import testing as testing
+    from linucb_check.auditing import audit as audit
+    from linucb_check.cost import count_operations as count_operations
+    from linucb_check.errors import CannotTellError as CannotTellError
+    from linucb_check.errors import InputError as InputError
+    from linucb_check.errors import SingularMatrixError as SingularMatrixError
+    from linucb_check.inversion import gauss_jordan as gauss_jordan
+    from linucb_check.recorder import Recorder as Recorder
+    from linucb_check.report import Report as Report
+    from linucb_check.simulation import simulate as simulate
+    from linucb_check.sweeps import audit_many as audit_many
+    from linucb_check.sweeps import coverage as coverage
+    from linucb_check.trace import Trace as Trace
+    from linucb_check.trace import read_trace as read_trace
 
 __version__ = "0.1.0"
 
@@ -30,3 +47,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_SUBMODULES, "__version__"]
