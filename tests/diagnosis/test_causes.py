@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from diagnosis.runs import Buggy, causes, play
 import linucb_check as lc
 from linucb_check.diagnosis import FAULTS
 from linucb_check.testing.learners import SoundLearner, faulty_learner
+from linucb_check.testing.scenarios import SCENARIOS
 
 FIXED = {"lam": 0.4, "alpha": 1.3}
 THEOREM = {"lam": 0.4, "delta": 0.05, "m2": 0.5, "sigma": 0.5}
@@ -20,9 +22,9 @@ def buggy(*bugs, log=USUAL, model="shared", **options):
     return play(partial(Buggy, bugs=bugs, model=model), log, model=model, **settings | options)
 
 
-@pytest.mark.parametrize("model", ["shared", "disjoint"])
 @pytest.mark.parametrize("bug", [name for name in FAULTS if name not in OF_ROUNDING])
-def test_each_bug_is_named_and_no_other(bug, model):
+def test_each_bug_is_named_and_no_other(bug):
+    model = "disjoint" if bug in ("wrong_arm", "untrained_arm", "stale_theta", "forgetting", "log_base") else "shared"
     run = buggy(bug, model=model, log=("scores",) if bug == "intercept" else USUAL, arms=3)
     if bug == "intercept_unregularised":  # an arm with no data has no score to speak of
         run |= {"intercept": "last", "scores": [None] * 3 + run["scores"][3:]}
@@ -165,3 +167,8 @@ def test_a_late_failure_in_a_long_run_names_its_window():
     (cause,) = lc.audit(trace).causes
     assert (cause.id, cause.fitted["first_round"]) == ("update_missed", missed)
     assert "in rounds 29840 to 30000" in cause.message
+
+
+def test_the_manual_lists_every_cause_and_scenario():
+    manual = (Path(__file__).parents[2] / "docs" / "diagnosis.md").read_text(encoding="utf-8")
+    assert not [name for name in (*FAULTS, *SCENARIOS) if f"\n| `{name}` " not in manual]

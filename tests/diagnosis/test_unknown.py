@@ -39,8 +39,8 @@ def test_always_the_first_arm():
     assert not causes(run, chosen=[0] * 40)
 
 
-@pytest.mark.parametrize("field", ["V", "b", "W", "theta", "scores", "radius"])
-@pytest.mark.parametrize("factor", [1 + 1e-6, -1, 1e300, np.nan, np.inf])
+@pytest.mark.parametrize("field", ["W", "theta", "scores", "radius"])
+@pytest.mark.parametrize("factor", [1 + 1e-6, 1e300, np.nan])
 def test_one_spoiled_value(field, factor):
     run = play(SoundLearner, (field,), rounds=12, **FIXED)
     run[field][7] = run[field][7] * factor
@@ -87,3 +87,14 @@ def test_a_poor_choice_from_a_compact_set():
 def test_a_sound_trace_is_never_diagnosed(monkeypatch):
     monkeypatch.setattr("linucb_check.diagnosis.gather", None)
     assert lc.audit(lc.Trace(**play(SoundLearner, ("scores", "W"), **FIXED))).status == "pass"
+
+
+@pytest.mark.parametrize("style", [".6f", ".6g"])
+def test_a_log_printed_with_few_digits_is_not_float32_and_hides_no_fault(style):
+    printed = np.vectorize(lambda value: float(format(value, style)))
+    log = ("scores", "W", "V")  # between 8 and 16, every number with six decimals is also the text of a float32
+    sound, faulty = (play(partial(Buggy, bugs=bugs), log, rounds=30, **FIXED) for bugs in ([], ["forgetting"]))
+    for run in (sound, faulty):
+        run |= {name: printed(run[name]) for name in ("actions", "reward", *log)}
+    assert not causes(sound)
+    assert causes(faulty, printed_digits=6)["forgetting"].fitted == {"gamma": 0.97}

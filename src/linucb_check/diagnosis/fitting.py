@@ -165,13 +165,13 @@ def _set(variant: Variant, switch: str, value: Any) -> Variant:
 def _least_squares(residual: Callable[[float], Floats], position: float) -> float:
     """Gauss–Newton in one variable, with secants for slopes and steps that are halved when they do harm."""
     here, step = residual(position), 0.1
-    for _ in range(30):
+    for attempt in range(30):
         there = residual(position + step)
         slope = (there - here) / step
         if there @ there < here @ here:
             position, here, limit = position + step, there, 2.0
-        else:
-            limit = max(abs(step) / 2, 1.0 * (step == 0.1))
+        else:  # the first step only measured the slope
+            limit = abs(step) / 2 if attempt else 1.0
         step = float(np.clip(-(slope @ here) / (slope @ slope), -limit, limit))
         # Done, or stuck at a minimum that is not a fit.
         if not abs(step) > 1e-13 or step**2 * (slope @ slope) < 1e-6 * (here @ here):

@@ -31,9 +31,10 @@ def _is_float32(name: str, values: Floats) -> bool:
     narrowed = values.astype(np.float32)
     if np.allclose(narrowed, values, rtol=1e-13, atol=0):
         return True
-    # A float32 written with the fewest digits that identify it. Some need eight, or the log was merely rounded.
+    # Float32s written with the fewest digits that identify them. A log rounded to %.6f or %.7g can look the same.
     sample, short = values.ravel()[:500].tolist(), [float(str(value)) for value in narrowed.ravel()[:500]]
-    return sample == short and len({value for value in sample if float(f"{value:.7g}") != value}) >= 4
+    long = {value for value in sample if value not in (round(value, 6), float(f"{value:.7g}"))}
+    return sample == short and len(long) >= 4
 
 
 def lost_definiteness(search: Search) -> str | None:

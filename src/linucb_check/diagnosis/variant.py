@@ -176,7 +176,7 @@ class Variant:
         if self.free_intercept:
             prior[trained, self.intercept_column, self.intercept_column] = 0
         V, b = self.ridge * prior + self.V_weight * sums, self.b_weight * gram[:, columns, -1]
-        W = np.linalg.inv(V)
+        W = np.asarray(np.linalg.inv(V), float)
         if self.inverted == "inverse":
             V = self.lam * prior + sums
         old_W, old_b = self.theta_lags in ("both", "W"), self.theta_lags in ("both", "b")

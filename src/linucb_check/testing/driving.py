@@ -1,5 +1,6 @@
 """Drive someone's learner through the scenarios, and say whether it is LinUCB."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -19,7 +20,6 @@ from linucb_check.testing.shrinking import as_code, shrink
 from linucb_check.trace import Trace
 
 _OF_ROUNDING = {"det_overflow", "lost_definiteness"}
-_MOST_DIAGNOSES = 4
 # For the choices of a learner of unknown type, on ordinary data: several times what float32 loses there.
 _CHOICE_RTOL = 2e-4
 
@@ -132,14 +132,15 @@ def _run(subject: Subject, scenario: Scenario, script: Script) -> _Run:
 def _clearest(runs: list[_Run]) -> tuple[_Run, list[Cause]]:
     """The run that narrows the cause down most. Runs that disagree about the cause name none."""
     named = []
-    for run in runs[:_MOST_DIAGNOSES]:
+    for run in runs:
         if causes := run.causes():
             named.append((run, causes))
-    if not named:
-        return runs[0], []
-    run, causes = min(named, key=lambda pair: len(pair[1]))
-    agreed = set.intersection(*({cause.id for cause in others} for _, others in named))
-    return run, causes if agreed else []
+        if sum(len(causes) == 1 for _, causes in named) == 3:
+            break
+    votes = Counter(cause.id for _, causes in named for cause in causes)
+    agreed = {name for name, count in votes.items() if count > len(named) * 2 / 3}
+    backed = [(run, causes) for run, causes in named if agreed & {cause.id for cause in causes}]
+    return min(backed, key=lambda pair: len(pair[1]), default=(runs[0], []))
 
 
 def _finding(subject: Subject, run: _Run, causes: list[Cause], shrunk: bool = True) -> Finding:

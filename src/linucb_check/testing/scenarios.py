@@ -33,7 +33,9 @@ class Script:
         return len(self.forced)
 
     def take(self, rounds: Indices) -> "Script":
-        return Script(self.arguments, *(x[rounds] for x in (self.offers, self.rewards, self.forced, self.update)))
+        return Script(
+            self.arguments, self.offers[rounds], self.rewards[rounds], self.forced[rounds], self.update[rounds]
+        )
 
 
 def _uneven(rng: Generator, shape: Shape) -> Floats:
