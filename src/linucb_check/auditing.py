@@ -1,6 +1,5 @@
 """`audit`: from a trace to its report."""
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from linucb_check.errors import InputError
 from linucb_check.report import UNKNOWN_CAUSE, Report
 from linucb_check.results import Cause, CheckResult, Findings, Verdict
 from linucb_check.trace import Trace, read_trace
-from linucb_check.trace.numbers import exact
+from linucb_check.trace.numbers import exact, shown
 
 ARITHMETICS = ("auto", "float", "precise", "exact", "all")
 MAX_DIGITS = 10_000
@@ -20,13 +19,20 @@ _LONG_TRACE = 50_000  # rounds × features, past which threads repay themselves
 _MAX_JOBS = 4  # by default: beyond this the interpreter's lock is the limit
 
 
-def _validate(arithmetic: str, digits: int | None, rtol: Any, ties: str, jobs: int | None) -> None:
+def checked_rtol(rtol: Any) -> float | None:
+    try:
+        if rtol is None or exact(rtol) >= 0:
+            return None if rtol is None else float(exact(rtol))
+    except (InputError, OverflowError):
+        pass
+    raise InputError(f"rtol is {shown(rtol)}; it must be a finite number, 0 or more")
+
+
+def _validate(arithmetic: str, digits: int | None, ties: str, jobs: int | None) -> None:
     if arithmetic not in ARITHMETICS:
         raise InputError(f"arithmetic is {arithmetic!r}; it must be one of {', '.join(ARITHMETICS)}")
     if digits is not None and not (isinstance(digits, int) and 1 <= digits <= MAX_DIGITS):
         raise InputError(f"digits is {digits!r}; it must be a whole number from 1 to {MAX_DIGITS:,}")
-    if rtol is not None and not 0 <= rtol < math.inf:
-        raise InputError(f"rtol is {rtol!r}; it must be a finite number, 0 or more")
     if ties not in ("any", "first"):
         raise InputError(f"ties is {ties!r}; it must be 'any' or 'first'")
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
@@ -93,9 +99,8 @@ def audit(
     of exactly tied actions; `jobs` is the number of threads, and never changes the report. `progress` is called with
     the number of rounds newly done, in each of the three passes under `all`.
     """
-    rtol = None if rtol is None else float(exact(rtol))
-    _validate(arithmetic, digits, rtol, ties, jobs)
-    reading = settings if isinstance(trace, str | os.PathLike) else None
+    rtol = checked_rtol(rtol)
+    _validate(arithmetic, digits, ties, jobs)
     if settings or not isinstance(trace, Trace):
         trace = read_trace(trace, **settings)
     envelope = Envelope(trace.rounds_hint)
@@ -118,5 +123,5 @@ def audit(
         findings = in_arithmetic(arithmetic, envelope, *observers)
     causes, notes = _explanations(trace, findings, diagnose, rtol)
     options = {"arithmetic": arithmetic, "digits": digits, "rtol": rtol, "ties": ties}
-    extras |= {"reading": reading, "causes": causes, "notes": trace.notes + notes}
+    extras |= {"causes": causes, "notes": trace.notes + notes}
     return Report(**vars(findings), trace=trace, options=options, envelope=envelope, **extras)

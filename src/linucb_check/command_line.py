@@ -17,9 +17,6 @@ _DEFAULTS = {"arithmetic": "auto", "ties": "any", "whole_rounds": False}
 
 def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
     """For keywords of `audit` and `read_trace`."""
-    if isinstance(keywords.get("settings"), Mapping):
-        given = {name: value for name, value in keywords.items() if value is not None}
-        keywords = {**given.pop("settings"), **given}
     for name, value in keywords.items():
         if value is None or (name in _DEFAULTS and value == _DEFAULTS[name]):
             continue

@@ -30,7 +30,6 @@ class Report(Findings):
     trace: Trace
     options: dict[str, Any]  # `arithmetic`, `digits`, `rtol` and `ties`, as given to `audit`
     envelope: Envelope = field(compare=False)
-    reading: dict[str, Any] | None = None  # the keywords that opened the trace's file, when they are known
     causes: list[Cause] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # Under `all`: the findings of each path, and how far W, det and θ̂ are from exact in the two rounded ones.
@@ -83,7 +82,8 @@ class Report(Findings):
     @cached_property
     def flags(self) -> tuple[str, ...] | None:
         """The flags that read the file this way, or None when the trace is not from a file."""
-        return None if self.reading is None else tuple(flags_for(self.reading))
+        reading = self.trace.read_options
+        return None if reading is None else tuple(flags_for(reading))
 
     @property
     def audit_command(self) -> str | None:
@@ -94,9 +94,9 @@ class Report(Findings):
 
     def explain_command(self, round: int) -> str:
         """How to see that round worked out."""
-        if self.reading is None:
+        if self.flags is None:
             return f"report.explain({round})"
-        flags = flags_for({**self.reading, "rtol": self.options["rtol"], "ties": self.options["ties"]})
+        flags = [*self.flags, *flags_for({"rtol": self.options["rtol"], "ties": self.options["ties"]})]
         # There --round is taken, so the table's column has another flag.
         renamed = ["--round-column" if word == "--round" else word for word in flags]
         return command("explain", str(self.trace.name), "--round", str(round), *renamed)

@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +76,7 @@ def command(
         _refuse_outputs(files, force, trace)
     passes = (3 if how["arithmetic"] == "all" else 1) + bool(rounds_out)
     with progress_bar(trace.rounds_hint and trace.rounds_hint * passes) as progress:
-        report = replace(audit(trace, jobs=jobs, progress=progress, **how), reading=reading)
+        report = audit(trace, jobs=jobs, progress=progress, **how)
         if rounds_out:
             from linucb_check.views import rounds
 

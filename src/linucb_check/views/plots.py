@@ -1,0 +1,255 @@
+"""The plots, as matplotlib draws them for a paper or for the page."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from linucb_check.envelope import IMPLEMENTATION, Spans
+from linucb_check.errors import InputError
+from linucb_check.results import Verdict
+from linucb_check.views.chain import chain
+
+if TYPE_CHECKING:
+    from linucb_check.report import Report
+
+SPANS = 600
+PANEL_INCHES = (4.4, 2.9)
+_LARGEST = 1e300  # matplotlib's own arithmetic overflows beyond this
+# Okabe and Ito's colours, which stay apart under colour blindness. Red is kept for failures.
+_BLACK, _BLUE, _SKY, _GREEN, _ORANGE, _PURPLE = "#1c2430", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
+_RED, _AMBER, _GREY = "#c62828", "#b26a00", "#8a94a0"
+_LINKS = {"regret": _BLACK, "√(t·Σr²)": _SKY, "by widths": _GREEN, "regret bound": _BLUE, "final bound": _PURPLE}
+_ERRORS = dict(
+    zip(IMPLEMENTATION, ("#444444", _GREY, _SKY, _GREEN, _BLUE, _PURPLE, _ORANGE, "#7b5c3e", "#6a51a3"), strict=True)
+)
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    caption: str
+    draw: Callable[[Axes, Spans, "Report"], None]
+    needs: tuple[str, ...]  # any one of these series
+    lacking: str
+    checks: tuple[str, ...] = ()  # whose failing rounds it marks
+
+
+def _line(axes: Axes, spans: Spans, values: Any, label: str, colour: str, style: str = "-") -> None:
+    drawn = np.where(abs(values) < _LARGEST, values, np.nan)
+    # A value between two gaps has no line to lie on.
+    known = np.pad(np.isfinite(drawn) & ((drawn > 0) | (axes.get_yscale() != "log")), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    dots = {"marker": ".", "markersize": 3, "markevery": alone.tolist()} if alone.any() else {}
+    if known.any():
+        axes.plot(spans.last_round, drawn, style, color=colour, label=label, linewidth=1.2, **dots)
+
+
+def _series(axes: Axes, spans: Spans, name: str, label: str, colour: str, style: str = "-") -> None:
+    if name in spans.high:
+        _line(axes, spans, spans.high[name], label, colour, style)
+
+
+def _band(axes: Axes, spans: Spans, name: str, label: str, colour: str) -> None:
+    """The largest value of each span as a line, shaded down to the least."""
+    _series(axes, spans, name, label, colour)
+    if name in spans.high and len(spans.last_round) < spans.last_round[-1]:
+        low, high = (np.where(side[name] < _LARGEST, side[name], np.nan) for side in (spans.low, spans.high))
+        axes.fill_between(spans.last_round, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def _logarithmic(axes: Axes) -> None:
+    axes.set_yscale("log", nonpositive="mask")
+    axes.yaxis.set_major_locator(LogLocator(numticks=7))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+
+
+def _whole_decades(axes: Axes) -> None:
+    """So that the axis has labels, however little the curves move."""
+    ends = np.array([axes.dataLim.minposy, axes.dataLim.y1])
+    low, high = np.log10(ends).clip(-300, 300) if np.isfinite(ends).all() and ends[1] > 0 else (0.5, 0.5)
+    axes.set_ylim(10 ** np.floor(low - 1e-6), 10 ** np.ceil(high + 1e-6))
+
+
+def _colour(report: "Report", id: str) -> str:
+    return _RED if report[id].verdict == Verdict.VIOLATED else _AMBER
+
+
+def _failures(axes: Axes, spans: Spans, report: "Report") -> None:
+    for row, (id, rounds) in enumerate(spans.failing.items()):
+        axes.plot(rounds, np.full(len(rounds), row), "|", color=_colour(report, id), markersize=8, markeredgewidth=1.5)
+    axes.set_yticks(range(len(spans.failing)), list(spans.failing), fontfamily="monospace")
+    axes.set_ylim(len(spans.failing) - 0.4, -0.6)
+
+
+def _regret(axes: Axes, spans: Spans, report: "Report") -> None:
+    _logarithmic(axes)
+    for link in reversed(chain(spans)):
+        _line(axes, spans, link.values, link.name, _LINKS[link.name])
+    _series(axes, spans, "regret_certificate", "certificate", _ORANGE, "--")
+    _whole_decades(axes)
+
+
+def _round_regret(axes: Axes, spans: Spans, report: "Report") -> None:
+    _band(axes, spans, "double_bonus", "2√βₜ√uₜ", _BLUE)
+    _band(axes, spans, "regret", "rₜ", _BLACK)
+    bonus = spans.high["double_bonus"]
+    if np.nanmax(bonus[:8], initial=0) > 30 * np.nanmax(bonus[-8:], initial=0) > 0:  # else all but the start is flat
+        _logarithmic(axes)
+        _whole_decades(axes)
+
+
+def _confidence(axes: Axes, spans: Spans, report: "Report") -> None:
+    _series(axes, spans, "rho", "ρₜ", _BLUE)
+    if "radius" in spans.high and not np.array_equal(spans.high["radius"], spans.high.get("rho", ())):
+        _series(axes, spans, "radius", "√βₜ", _ORANGE, "--")
+    _band(axes, spans, "error", "eₜ", _BLACK)
+
+
+def _potential(axes: Axes, spans: Spans, report: "Report") -> None:
+    _line(axes, spans, 2 * spans.high["trace_bound"].clip(max=_LARGEST), "2·trace bound", _PURPLE)
+    _line(axes, spans, 2 * spans.high["log_ratio"].clip(max=_LARGEST), "2·log(Dₜ/D₀)", _BLUE)
+    _series(axes, spans, "potential", "Σmin{1, u}", _BLACK)
+
+
+def _error(axes: Axes, spans: Spans, report: "Report") -> None:
+    _logarithmic(axes)
+    _series(axes, spans, "tolerance", "tolerance", _BLACK, "--")
+    for id, colour in _ERRORS.items():
+        _series(axes, spans, id, id.removeprefix("logged_"), colour)
+    if not any((spans.high[id] > 0).any() for id in _ERRORS if id in spans.high):
+        axes.text(0.5, 0.25, "no error in any round", color=_GREY, ha="center", transform=axes.transAxes)
+    _whole_decades(axes)
+
+
+def _conditioning(axes: Axes, spans: Spans, report: "Report") -> None:
+    _logarithmic(axes)
+    _series(axes, spans, "conditioning", "‖Vₜ‖/λ, at most", _BLACK)
+    _whole_decades(axes)
+
+
+_NO_IMPLEMENTATION = "a choice or a logged value to check"
+PANELS = {
+    "failures": Panel(
+        "Where checks do not hold", "Red is violated; amber is excused or undecided.", _failures, (), "a failure"
+    ),
+    "regret": Panel(
+        "Regret under each bound",
+        "Each bound of the chain lies above the last. The certificate Σ(ε + 2√β√u) needs no θ*.",
+        _regret,
+        ("total_regret", "regret_bound"),
+        "the offered actions, and `theta_star` or a radius",
+        ("cauchy_schwarz", "regret_bound", "final_bound"),
+    ),
+    "round_regret": Panel(
+        "Each round's regret",
+        "A round loses at most twice the exploration bonus of the action played.",
+        _round_regret,
+        ("double_bonus",),
+        "`alpha` or `delta`",
+        ("choice", "best_mean", "round_regret", "clipped_regret", "squared_regret"),
+    ),
+    "confidence": Panel(
+        "The estimate's error and the radius",
+        "While e_t is under the radius, the true parameter lies in the confidence set.",
+        _confidence,
+        ("error", "rho"),
+        "`theta_star` or `delta`",
+        ("radius", "confidence", "beta_monotone", "containment", "optimism", "lower_bound"),
+    ),
+    "potential": Panel(
+        "The potential",
+        "The widths add up to no more than the determinant allows, nor that to more than its worst case.",
+        _potential,
+        ("potential",),
+        "a finite determinant",
+        ("feature_norm", "potential", "trace_bound"),
+    ),
+    "error": Panel(
+        "The implementation's relative error",
+        "How far the choices and the logged values are from the true ones. An error of 0 is not drawn.",
+        _error,
+        ("tolerance",),
+        _NO_IMPLEMENTATION,
+        IMPLEMENTATION,
+    ),
+    "conditioning": Panel(
+        "The condition number",
+        "Rounding errors grow with it, and so does the tolerance.",
+        _conditioning,
+        ("conditioning",),
+        _NO_IMPLEMENTATION,
+    ),
+}
+
+
+def available(spans: Spans) -> list[str]:
+    return [
+        name
+        for name, panel in PANELS.items()
+        if (any(series in spans.high for series in panel.needs) if panel.needs else spans.failing)
+    ]
+
+
+def _mark_failures(axes: Axes, spans: Spans, report: "Report", checks: Sequence[str]) -> None:
+    for colour, label in ((_AMBER, "excused or undecided"), (_RED, "violated")):
+        found = [spans.failing[id] for id in checks if id in spans.failing and _colour(report, id) == colour]
+        if found:
+            rounds, along = np.unique(np.concatenate(found)), axes.get_xaxis_transform()
+            axes.axvline(rounds[0], color=colour, linewidth=0.8, alpha=0.6)
+            heights = np.full(len(rounds), 0.025 if colour == _RED else 0.975)
+            axes.plot(
+                rounds, heights, "|", color=colour, markersize=8, markeredgewidth=1.5, transform=along, label=label
+            )
+
+
+def draw(name: str, axes: Axes, spans: Spans, report: "Report") -> None:
+    """All but the title and the legend."""
+    panel = PANELS[name]
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if report.rounds >= 10_000 else "{x:.0f}")
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter("{x:g}")
+    with np.errstate(all="ignore"):
+        panel.draw(axes, spans, report)
+    if name != "failures" and axes.get_yscale() != "log":
+        axes.set_ylim(bottom=0)
+    _mark_failures(axes, spans, report, panel.checks)
+    axes.set_xlim(-0.01 * report.rounds, 1.01 * report.rounds)
+    axes.set_xlabel("round")
+    axes.grid(axis="y", color=_GREY, alpha=0.25, linewidth=0.5)
+
+
+def figure(report: "Report", names: Sequence[str]) -> Figure:
+    """In the caller's matplotlib style."""
+    spans = report.envelope.spans(SPANS)
+    for name in names:
+        if name not in PANELS:
+            raise InputError(f"there is no panel {name!r}; the panels are {', '.join(PANELS)}")
+        if name not in available(spans):
+            raise InputError(f"the panel {name} needs {PANELS[name].lacking}")
+    names = names or available(spans)
+    columns = min(2, len(names))
+    rows = -(-len(names) // columns)
+    drawn = _Shown(figsize=(1.25 * columns * PANEL_INCHES[0], rows * PANEL_INCHES[1]), layout="constrained")
+    for place, name in enumerate(names, 1):
+        axes = drawn.add_subplot(rows, columns, place, label=name, title=PANELS[name].title)
+        draw(name, axes, spans, report)
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, handlelength=1.4)
+    return drawn
+
+
+class _Shown(Figure):
+    """A notebook shows a figure that pyplot did not make only if it offers a picture of itself."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(picture := io.BytesIO(), format="png")
+        return picture.getvalue()
