@@ -1,0 +1,118 @@
+"""Where a trace is cut into blocks, and how many threads work on it, changes nothing."""
+
+from fractions import Fraction
+
+import numpy as np
+import oracle
+import pytest
+from checks.learner import audit, play, problems, violations, without_logs
+from random_traces import random_trace
+from test_against_oracle import disagreements, write
+
+import linucb_check as lc
+from linucb_check.trace import layout
+
+
+@pytest.fixture
+def cut(monkeypatch):
+    return lambda rounds: monkeypatch.setattr(layout, "BATCH_ROUNDS", rounds)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1040))
+def test_small_blocks_agree_with_the_oracle(seed, cut, tmp_path):
+    settings, rounds, options = random_trace(seed)
+    cut(1 + seed % 3)
+    trace = lc.read_trace(write(tmp_path / "trace.jsonl", settings, rounds))
+    arithmetic = ["auto", "auto", "exact", "precise"][seed % 4]
+    report = lc.audit(trace, arithmetic, diagnose=False, **options).to_dict()
+    assert list(disagreements(report, oracle.audit(settings, rounds, **options), arithmetic)) == []
+
+
+@pytest.mark.parametrize("arithmetic", ["auto", "precise", "exact"])
+def test_threads_give_the_same_report(arithmetic, cut):
+    run = play(40, refresh=3, sigma=0.5)
+    run["theta"][[17, 33]] *= 2
+    run["actions"][25:] *= 1e15
+    cut(6)
+    one, two = (audit(run, arithmetic, jobs=jobs).to_dict() for jobs in (1, 2))
+    assert one == two
+    assert one["checks"]["logged_theta"]["first_round"] == 18
+
+
+@pytest.mark.parametrize("refresh", [1, 4, 5, 13])
+def test_stale_state_and_sums_are_carried(refresh, cut):
+    run = play(30, refresh=refresh, sigma=0.5)
+    whole = audit(run)
+    cut(4)
+    parts = audit(run)
+    assert parts.status == whole.status == "pass"
+    for id, check in whole.checks.items():
+        assert (parts[id].verdict, parts[id].rounds_judged) == (check.verdict, check.rounds_judged)
+    assert parts.values.keys() == whole.values.keys()
+    for name, (low, high) in whole.values.items():
+        assert max(low, parts.values[name][0]) <= min(high, parts.values[name][1])
+
+
+def test_an_equality_of_running_sums_is_settled_in_later_blocks(cut):
+    """Every regret is 1/3, so R_t² = t·Σr² in each round."""
+    cut(4)
+    run = {"actions": [[1], [-1]], "chosen": [1] * 14, "reward": [0] * 14, "lam": "1/3", "alpha": 2, "L": 1}
+    run |= {"theta_star": ["1/6"], "dtype": "exact"}
+    report = audit(run)
+    assert problems(report) == {}
+    assert report.rungs["exact"] >= 13
+    low, high = report.values["regret"]
+    assert low <= Fraction(14, 3) <= high
+    assert problems(audit(run, "float"))["cauchy_schwarz"] == ("undecided", 2)
+
+
+@pytest.mark.parametrize(("hair", "found"), [(0, {}), (Fraction(1, 10**120), {"trace_bound": ("excused", 9)})])
+def test_a_hair_decides_an_equality_in_a_later_block(hair, found, cut):
+    cut(4)
+    actions = [[[1 + hair * (t == 8)]] for t in range(10)]
+    run = {"actions": actions, "chosen": [0] * 10, "reward": [0] * 10, "lam": 1, "alpha": 1, "L": 1, "dtype": "exact"}
+    assert problems(audit(run)) == found | ({"feature_norm": ("violated", 9)} if hair else {})
+
+
+@pytest.mark.parametrize(("hair", "verdict"), [(0, "proved"), (Fraction(1, 10**120), "excused")])
+def test_the_slack_of_earlier_blocks_is_summed_exactly(hair, verdict, cut):
+    """With no bonus the bound is S_t. After round 1, θ̂ = θ* = 1/3 and each forced round's regret is its slack."""
+    cut(3)
+    actions = [[[1]], *[[[1], [0]]] * 7, [[1], [0]]]
+    run = {"actions": actions, "chosen": [0] + [1] * 8, "reward": [Fraction(2, 3) - hair] + [0] * 8, "forced": True}
+    report = audit(run | {"lam": 1, "alpha": 0, "theta_star": ["1/3"]})
+    assert report["regret_bound"].verdict == report["final_bound"].verdict == verdict
+    assert report["regret_bound"].rounds_failing == (8 if hair else 0)
+
+
+def test_a_premise_that_failed_in_an_earlier_block_still_excuses(cut):
+    cut(2)
+    actions = [[[100]]] + [[[0.1]]] * 6
+    report = audit({"actions": actions, "chosen": [0] * 7, "reward": [0] * 7, "lam": 1, "alpha": 1, "L": 1})
+    assert violations(report) == {"feature_norm": 1}
+    assert (report["trace_bound"].verdict, report["trace_bound"].rounds_failing) == ("excused", 7)
+
+
+def test_a_logged_radius_is_compared_across_the_cut(cut):
+    cut(2)
+    run = {"actions": [[1]], "chosen": [0] * 4, "reward": [0] * 4, "lam": 1, "radius_rule": "logged"}
+    assert problems(audit(run | {"radius": [1, 3, None, None], "beta": [None, None, 9, 9]})) == {}
+    report = audit(run | {"radius": [1, 3, 2, 2]})
+    assert problems(report) == {"beta_monotone": ("excused", 3)}
+    assert report.values["regret_bound"] == pytest.approx([np.sqrt(8 * 4 * 9 * np.log(5))] * 2)
+
+
+def test_blocks_without_an_offer_between_blocks_with_one(cut):
+    cut(2)
+    run, known = without_logs(play(8)), [True, True, False, False, False, False, True, True]
+    rounds = list(zip(run["actions"], run["chosen"], known, strict=True))
+    run["action"] = [None if offered else offer[k] for offer, k, offered in rounds]
+    run["actions"] = [offer if offered else None for offer, _, offered in rounds]
+    run["chosen"] = [k if offered else None for _, k, offered in rounds]
+    report = audit(run | {"radius_rule": "logged", "radius": [1] * 8})
+    assert (report.status, report["clipped_regret"].rounds_judged, report["regret_bound"].rounds_judged) == (
+        "pass",
+        4,
+        2,
+    )
+    assert report.values.keys() == {"log_det_ratio"}
