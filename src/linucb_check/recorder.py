@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import msgspec
 import numpy as np
 
 from linucb_check.errors import InputError
@@ -135,6 +136,15 @@ def trace_of_rounds(rounds: list[dict[str, Any]], settings: Mapping[str, Any], n
     return Trace.from_source(source, settings)
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fiub" and value.itemsize <= 8:
+        return value.tolist()
+    raise TypeError
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_plain)
+
+
 class _Log:
     """A JSONL trace that grows by whole lines, each handed to the operating system at once."""
 
@@ -162,10 +172,14 @@ class _Log:
 
     def append(self, fields: Mapping[str, Any], round: int) -> None:
         try:
-            line = encode_round(fields)
+            line = _ENCODER.encode(fields) + b"\n"
+        except (TypeError, ValueError, OverflowError):
+            line = None
+        try:
+            # msgspec is the quick way for plain numbers, but it writes NaN as null.
+            self._write(encode_round(fields) if line is None or b"null" in line else line)
         except InputError as error:
-            raise InputError(f"round {round}: {error}. Correct the value.") from None
-        self._write(line)
+            raise InputError(f"round {round}: {error}") from None
 
     def declare_float32(self) -> None:
         """Text does not show a number's type. The two names have one length, so the header is mended in place."""

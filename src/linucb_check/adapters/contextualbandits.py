@@ -93,7 +93,7 @@ class Learner:
     """contextualbandits' LinUCB, for `check_implementation(Learner, model="disjoint", intercept="last")`."""
 
     def __init__(self, dim: int, arms: int, lam: float, alpha: float, **options: Any) -> None:
-        self.policy = LinUCB(arms, alpha=alpha, lambda_=lam, random_state=0, **options)
+        self.policy = LinUCB(arms, alpha=alpha, lambda_=lam, random_state=1, **options)
 
     def scores(self, context: Any) -> Any:
         if not self.policy.is_fitted:

@@ -55,9 +55,9 @@ class _Mab(Wrapped):
 
     def _fit(self, method: Any, decisions: Any, rewards: Any, contexts: Any, afresh: bool) -> Any:
         arms = list(decisions)
-        if not arms or contexts is None or np.size(contexts) % len(arms):
-            return method(decisions, rewards, contexts)  # nothing to learn, or the library's own error
-        features = np.array(contexts).reshape(len(arms), -1)
+        features = np.array(contexts, ndmin=1)
+        if features.ndim == 1:  # a pandas Series is one context, or one feature of many
+            features = features[None] if len(arms) == 1 else features[:, None]
         return self._learn(lambda: method(decisions, rewards, contexts), arms, features, list(rewards), afresh)
 
     def predict(self, contexts: Any = None) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from river.bandit import LinUCBDisjoint
+from river.linear_model import BayesianLinearRegression
 
 from linucb_check.adapters.ledger import Round
 from linucb_check.adapters.wrapped import Wrapped
@@ -28,6 +29,7 @@ class _Policy(Wrapped):
 
     def _read_settings(self) -> dict[str, Any]:
         model = self._model
+        self._read(BayesianLinearRegression(), "_idx")  # refuse an older river now, and not after an update
         self._note("has the bonus α·√(1 + aᵀWa), where LinUCB has α·√(aᵀWa).")
         if model.smoothing is not None:
             self._note("forgets old rounds under smoothing, which LinUCB does not.")
@@ -39,15 +41,11 @@ class _Policy(Wrapped):
     def _state(self, arm: Hashable) -> dict[str, Any]:
         regression, beta = self._read(self._model, "_bayes_lin_regs")[arm], self._model.beta
         names = list(self._read(regression, "_idx"))
-        used = slice(len(names))
-        state = {
-            "names": names,
-            "V": self._read(regression, "_ss_arr")[used, used] / beta,
-            "theta": np.array([regression.predict_one({name: 1.0}) for name in names]),
-        }
-        if self._model.smoothing is None:  # else it keeps no inverse
-            state["W"] = self._read(regression, "_ss_inv_arr")[used, used] * beta
-        return state
+        used, theta = slice(len(names)), np.array([regression.predict_one({name: 1.0}) for name in names])
+        # Of its two matrices, the one that its choices come from.
+        if self._model.smoothing is None:
+            return {"names": names, "theta": theta, "W": self._read(regression, "_ss_inv_arr")[used, used] * beta}
+        return {"names": names, "theta": theta, "V": self._read(regression, "_ss_arr")[used, used] / beta}
 
     def _key(self, features: Any) -> Hashable:
         return frozenset((name, float(value)) for name, value in features.items())

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Num
+from linucb_check.arithmetic.comparison import Flags, Num
 from linucb_check.checks.quantities import Quantities
 from linucb_check.testing.steps.rungs import InField, InFloats
 from linucb_check.testing.steps.values import Values
@@ -58,6 +58,10 @@ class Given(Quantities):
     @cached_property
     def t(self) -> Num:
         return self.lift(self.values.sizes["n"])
+
+    @property
+    def isotropic(self) -> Flags:
+        return np.zeros(1, bool)  # a shortcut of the audit's; here exact numbers settle that equality
 
     @cached_property
     def L_squared(self) -> Num:

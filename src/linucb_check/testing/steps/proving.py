@@ -7,12 +7,12 @@ import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.arithmetic.environment import require_ieee_floats
-from linucb_check.arithmetic.vector import BallField, Field, Vector
+from linucb_check.arithmetic.vector import BallField, Vector
 from linucb_check.checks import Claim, lemmas
 from linucb_check.checks.implementation import within
 from linucb_check.errors import CannotTellError
 from linucb_check.testing.steps.given import Given
-from linucb_check.testing.steps.rungs import InField, InFloats
+from linucb_check.testing.steps.rungs import ExactField, InField, InFloats
 from linucb_check.testing.steps.values import Values
 
 __tracebackhide__ = __unittest = True  # pytest and unittest leave this module's frames out
@@ -37,11 +37,11 @@ _TERMS: dict[Lemma, Callable[[Given], Num]] = {
 
 
 def _rungs(values: Values) -> Iterator[InFloats | InField]:
-    if values.tolerance:  # with none, an identity can only be decided exactly
-        require_ieee_floats()
-        yield InFloats()
+    require_ieee_floats()
+    yield InFloats()
+    if values.tolerance:  # with none, what floats leave open is nearly always an equality
         yield InField(BallField(192 + 2 * values.sizes.get("d", 0) * (values.matrix_name in values.numbers)))
-    yield InField(Field())
+    yield InField(ExactField())
 
 
 def _compare(lemma: Lemma, q: Given) -> Comparison:
@@ -62,6 +62,8 @@ def prove(values: Values, *claims: Lemma) -> None:
                 del waiting[0]
         except CannotTellError:
             continue
+        except AssertionError as failure:  # without the frames of the lemma that came upon it
+            raise failure.with_traceback(None) from None
         if not waiting:
             return
         if comparison.fails.any() and _can_be_shown(comparison):

@@ -20,11 +20,15 @@ from linucb_check.inversion import gauss_jordan
 from linucb_check.replay.certificate import SAFETY
 from linucb_check.replay.offers import gamma
 from linucb_check.replay.one_by_one import entries, rational_matrix
-from linucb_check.testing.steps.values import as_real
+from linucb_check.testing.steps.values import as_real, root
 from linucb_check.trace.batch import Numbers
 
 _UNDERFLOW = 2.0**-1000  # more than a matrix product can lose to it
 _BALLS = BallField(128)
+
+
+class ExactField(Field):
+    sqrt = staticmethod(root)
 
 
 class InField:

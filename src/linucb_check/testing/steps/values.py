@@ -81,9 +81,7 @@ class Values:
     def _require_domain(self, name: str) -> None:
         numbers = self.numbers[name]
         if not (good := finite(numbers)).all():
-            hint = " A determinant soon overflows: use its logarithm." * (
-                numbers[~good][0] == math.inf and "det" in name
-            )
+            hint = " A determinant soon overflows: check its logarithm." * (name == "det")
             self.fail(f"{name} holds {numbers[~good][0]}: the code that computed it broke down.{hint}")
         if name in ("n", "d"):
             count, least = numbers.item(), int(name == "d")
@@ -100,8 +98,8 @@ class Values:
             return 0.0 if self.dtype == "exact" else CAP
         conditioning = 1.0
         if self.matrix_name in self.numbers:
-            V = self.numbers[self.matrix_name]
-            conditioning = float(np.linalg.cond(nearest_floats(V / (abs(V).max() or 1))))
+            V = np.nan_to_num(nearest_floats(self.numbers[self.matrix_name]))
+            conditioning = float(np.linalg.cond(V / (abs(V).max() or 1)))
         return float(tolerance(self.dtype, self.sizes.get("d", 1), _ROUNDS, conditioning))
 
 
@@ -132,6 +130,13 @@ def as_real(number: Any) -> Any:
     return number if isinstance(number, reals.Real) else rational(number)
 
 
+def root(x: Any) -> Any:
+    """√(c·y) as √c·√y, which is how sympy writes it. So a bound that the caller wrote out equals the lemma's."""
+    if isinstance(x, reals.Real) and len(x.terms) == 1 and (c := abs(*x.terms.values())) != 1:
+        return reals.sqrt(x / c) * reals.sqrt(c)
+    return reals.sqrt(x)
+
+
 def _read(value: Any, may_be_irrational: bool) -> Numbers:
     try:
         return as_numbers(value)
@@ -139,14 +144,17 @@ def _read(value: Any, may_be_irrational: bool) -> Numbers:
         entries = np.array(unwrapped(value), dtype=object)
         if not any(hasattr(entry, "is_Pow") for entry in entries.flat):
             raise
-    if not may_be_irrational:
+    numbers = elementwise(_read_entry, entries)
+    if not may_be_irrational and reals.Real in set(map(type, numbers.flat)):
         raise InputError("it must be rational. Evaluate other sympy expressions to floats")
-    return elementwise(_read_entry, entries)
+    return numbers
 
 
 def _read_entry(entry: Any) -> Any:
     if not hasattr(entry, "is_Pow"):
         return scalar(entry)
+    if entry.is_Number and not entry.is_finite:
+        return float(entry)
     number = _from_sympy(entry)
     return Fraction(int(number.p), int(number.q)) if isinstance(number, fmpq) else number
 
@@ -159,7 +167,7 @@ def _from_sympy(x: Any) -> Any:
         return sum(parts, fmpq(0)) if x.is_Add else math.prod(parts, start=fmpq(1))
     if x.is_Pow and (2 * x.exp).is_Integer and 0 < x.exp <= 16 and (x.exp.is_Integer or x.base.is_positive):
         base = _from_sympy(x.base)
-        return math.prod([base] * int(x.exp), start=fmpq(1) if x.exp.is_Integer else reals.sqrt(base))
+        return math.prod([base] * int(x.exp), start=fmpq(1) if x.exp.is_Integer else root(base))
     if type(x).__name__ == "log" and x.args[0].is_positive:
         return reals.log(_from_sympy(x.args[0]))
     raise InputError(
