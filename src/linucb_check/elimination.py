@@ -13,15 +13,18 @@ Array = Any
 class Arithmetic(Protocol):
     @property
     def panel(self) -> int:
-        """How many columns are eliminated one by one. A wider span is halved, and its halves meet in `product`."""
+        """How many columns are eliminated one by one. The rest then get their row operations in one `product`."""
 
     def settle(self, x: Array) -> Array:
-        """A copy of x in normal form. Only settled numbers are multiplied."""
+        """Put x in normal form, in place, and return it. Only settled numbers are multiplied."""
 
     def reciprocal(self, x: Array) -> Array: ...
 
     def pivot_offset(self, column: Array) -> int:
         """Where the first nonzero entry is. A batch of positive definite matrices always answers 0."""
+
+    def copy_for_products(self, matrix: Array) -> Array:
+        """A copy, laid out in memory as `product` likes it."""
 
     def product(self, left: Array, right: Array) -> Array:
         """(i, k, ...) × (k, j, ...) → (i, j, ...)."""
@@ -45,43 +48,45 @@ class Elimination:
 
 def gauss_jordan(matrix: Array, arithmetic: Arithmetic) -> Elimination:
     """Reduce [V | I] to [I | W]. Column k of the right block is stored where column k of the left one was cleared."""
-    work = Elimination(inverse=matrix.copy(), pivots=matrix[0].copy())
-    _eliminate(work, 0, len(matrix), arithmetic)
+    d, width = len(matrix), arithmetic.panel
+    work = Elimination(inverse=matrix, pivots=matrix[0].copy())
+    if d <= 2 * width:
+        work.inverse = _eliminate(matrix, 0, work, arithmetic)
+    else:
+        M = work.inverse = arithmetic.copy_for_products(matrix)
+        for first in range(0, d, width):
+            span, swapped = slice(first, first + width), len(work.swaps)
+            # Eliminating a panel of columns turns it into its own row operations, as a matrix to apply to the rest.
+            operations = _eliminate(M[:, span], first, work, arithmetic)
+            for k, i in work.swaps[swapped:]:
+                M[[k, i]] = M[[i, k]]
+            rows = arithmetic.settle(arithmetic.copy_for_products(M[span]))
+            M[span] = 0
+            M += arithmetic.product(operations, rows)
+            M[:, span] = operations
+        work.inverse = arithmetic.settle(M)
     for k, i in reversed(work.swaps):
         work.inverse[:, [k, i]] = work.inverse[:, [i, k]]
-    work.inverse = arithmetic.settle(work.inverse)
     return work
 
 
-def _eliminate(work: Elimination, first: int, last: int, arithmetic: Arithmetic) -> None:
-    """Take pivots first..last−1, and apply their row operations to those same columns."""
-    if last - first <= arithmetic.panel:
-        for k in range(first, last):
-            _pivot(work, k, slice(first, last), arithmetic)
-        return
-    middle = (first + last) // 2
-    left, right = slice(first, middle), slice(middle, last)
-    for done, rest in ((left, right), (right, left)):
-        _eliminate(work, done.start, done.stop, arithmetic)
-        # The columns just finished are those row operations as a matrix.
-        rows = arithmetic.settle(work.inverse[done, rest])
-        work.inverse[done, rest] = 0
-        work.inverse[:, rest] += arithmetic.product(arithmetic.settle(work.inverse[:, done]), rows)
-
-
-def _pivot(work: Elimination, k: int, columns: slice, arithmetic: Arithmetic) -> None:
-    M = work.inverse
-    i = k + arithmetic.pivot_offset(M[k:, k])
-    if i != k:
-        M[[k, i]] = M[[i, k]]
-        work.swaps.append((k, i))
-    column = arithmetic.settle(M[:, k])
-    work.pivots[k] = column[k]
-    M[:, k] = 0
-    M[k, k] = 1
-    row = arithmetic.settle(arithmetic.settle(M[k, columns]) * arithmetic.reciprocal(column[k]))
-    M[:, columns] -= column[:, None] * row[None]
-    M[k, columns] = row
+def _eliminate(columns: Array, first: int, work: Elimination, arithmetic: Arithmetic) -> Array:
+    """Take the pivots of some columns, of which the first is column `first`, in a copy of them."""
+    M = columns.copy()
+    for j in range(len(M[0])):
+        k = first + j
+        i = k + arithmetic.pivot_offset(M[k:, j])
+        if i != k:
+            M[[k, i]] = M[[i, k]]
+            work.swaps.append((k, i))
+        column = arithmetic.settle(M[:, j].copy())
+        work.pivots[k] = column[k]
+        M[:, j] = 0
+        M[k, j] = 1
+        row = arithmetic.settle(arithmetic.settle(M[k]) * arithmetic.reciprocal(column[k]))
+        M -= column[:, None] * row[None]
+        M[k] = row
+    return arithmetic.settle(M)
 
 
 def symmetric_pivots(matrix: Array, arithmetic: Arithmetic) -> Array:
@@ -94,6 +99,6 @@ def symmetric_pivots(matrix: Array, arithmetic: Arithmetic) -> Array:
     for j in range(1, len(C)):
         reciprocals[j - 1] = arithmetic.reciprocal(pivots[j - 1])
         row_of_L = arithmetic.settle(C[j, :j] * reciprocals[:j])
-        C[j:, j] = arithmetic.settle(C[j:, j] - arithmetic.apply(C[j:, :j], row_of_L))
-        pivots[j] = C[j, j]
+        C[j:, j] -= arithmetic.apply(C[j:, :j], row_of_L)
+        pivots[j] = arithmetic.settle(C[j:, j])[0]
     return pivots

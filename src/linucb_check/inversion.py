@@ -42,7 +42,7 @@ class Inversion:
 
 @dataclass(frozen=True)
 class _InFlint(Scalars):
-    """Wide spans of columns meet in FLINT's matrix product."""
+    """Row operations are applied by FLINT's matrix product."""
 
     matrix: Callable[[Any], Any] = fmpq_mat
     panel: int = 8

@@ -11,10 +11,10 @@ from linucb_check.arithmetic.scalars import elementwise
 
 FloatArray = NDArray[np.float64]
 
-_RADIX = 16
-_UPPER_ONES = np.triu(np.ones((_RADIX, _RADIX)))
+GROUP = 16
+_UPPER_ONES = np.triu(np.ones((GROUP, GROUP)))
 # `running_sum` passes no term through more additions than this, for up to 16³ terms.
-SUM_DEPTH = 3 * _RADIX
+SUM_DEPTH = 3 * GROUP
 
 
 def _nearest(number: Any) -> float:
@@ -29,16 +29,24 @@ def nearest_floats(numbers: NDArray[Any]) -> FloatArray:
     return numbers if numbers.dtype == np.float64 else elementwise(_nearest, numbers).astype(np.float64)
 
 
+def in_groups(x: FloatArray) -> FloatArray:
+    """(..., n) → (..., ⌈n/GROUP⌉, GROUP), padded with zeros."""
+    if missing := -x.shape[-1] % GROUP:
+        x = np.concatenate([x, np.zeros((*x.shape[:-1], missing))], axis=-1)
+    return x.reshape(*x.shape[:-1], -1, GROUP)
+
+
+def sums_within(groups: FloatArray) -> FloatArray:
+    """Prefix sums within each group. A matrix product finds them faster than cumsum."""
+    return (groups.reshape(-1, GROUP) @ _UPPER_ONES).reshape(groups.shape)
+
+
 def running_sum(x: FloatArray) -> FloatArray:
-    """Prefix sums along the last axis as a tree of matrix products: faster than cumsum, with less rounding."""
-    n = x.shape[-1]
-    if n <= _RADIX:
-        return x @ _UPPER_ONES[:n, :n]
-    if n % _RADIX:
-        x = np.concatenate([x, np.zeros((*x.shape[:-1], -n % _RADIX))], axis=-1)
-    groups = (x.reshape(-1, _RADIX) @ _UPPER_ONES).reshape(*x.shape[:-1], -1, _RADIX)
-    groups[..., 1:, :] += running_sum(np.ascontiguousarray(groups[..., -1]))[..., :-1, None]
-    return groups.reshape(x.shape)[..., :n]
+    """Prefix sums along the last axis, as a tree, which keeps the rounding small."""
+    groups = sums_within(in_groups(x))
+    if groups.shape[-2] > 1:
+        groups[..., 1:, :] += running_sum(groups[..., -1].copy())[..., :-1, None]
+    return groups.reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
 
 
 def _batch_first(x: FloatArray) -> FloatArray:
@@ -54,8 +62,8 @@ def _batch_last(x: FloatArray) -> FloatArray:
 class Floats:
     name = "float"
     unit = 2.0**-53  # the relative error of one operation
-    panel = 7
-    cells = 1 << 16  # matrix entries in a chunk that stays in cache
+    panel = 5
+    cells = 100_000  # matrix entries in a chunk that stays in cache
 
     def lift(self, numbers: NDArray[Any]) -> FloatArray:
         return nearest_floats(numbers)
@@ -70,13 +78,16 @@ class Floats:
         return np.ldexp(x, exponent)
 
     def settle(self, x: FloatArray) -> FloatArray:
-        return x.copy()
+        return x
 
     def reciprocal(self, x: FloatArray) -> FloatArray:
         return 1 / x
 
     def pivot_offset(self, column: FloatArray) -> int:
         return 0
+
+    def copy_for_products(self, matrix: FloatArray) -> FloatArray:
+        return _batch_last(matrix.transpose(*range(2, matrix.ndim), 0, 1).copy())
 
     def product(self, left: FloatArray, right: FloatArray) -> FloatArray:
         return _batch_last(_batch_first(left) @ _batch_first(right))

@@ -112,7 +112,7 @@ class Pairs:
         return Pair(np.ldexp(x.hi, exponent), np.ldexp(x.lo, exponent))
 
     def settle(self, x: Pair) -> Pair:
-        return x.copy()
+        return x
 
     def reciprocal(self, x: Pair) -> Pair:
         guess = self.lift(1 / x.hi)
@@ -120,6 +120,9 @@ class Pairs:
 
     def pivot_offset(self, column: Pair) -> int:
         return 0
+
+    def copy_for_products(self, matrix: Pair) -> Pair:
+        return matrix.copy()
 
     def product(self, left: Pair, right: Pair) -> Pair:
         total = left[:, 0, None] * right[None, 0]

@@ -1,7 +1,7 @@
 """Integers modulo several word-size primes at once, held exactly in floats. The last two axes are prime and round.
 
-A settled residue has magnitude at most p/2 + 2, and the primes are small enough that a residue plus d + 1 products
-of settled ones stays below 2⁵³ − p. So every operation is exact, in any order of summation.
+A settled residue has magnitude at most p/2 + 2, and the primes are small enough that a few residues plus d, or
+16, products of settled ones stays below 2⁵³ − p. So every operation is exact, in any order of summation.
 """
 
 import math
@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linucb_check.arithmetic.floats import FloatArray, Floats, running_sum
+from linucb_check.arithmetic.floats import GROUP, FloatArray, Floats, in_groups, sums_within
 
 _LIMB_BITS = 16
-_INVERTED_SINGLY = 4
+_INVERTED_SINGLY = 16
 _LIMBS_IN_A_SUM = 512  # 512 · 2¹⁶ · p stays below 2⁵³
 
 
@@ -24,7 +24,7 @@ def primes_for(d: int) -> Iterator[int]:
     """The primes that suit d×d matrices, largest first."""
     from flint import fmpz
 
-    largest = 2 * math.isqrt(2**53 // (d + 2)) - 8
+    largest = 2 * math.isqrt(2**53 // (max(d, GROUP) + 1)) - 8
     return (n for n in range(largest | 1, 1 << 10, -2) if fmpz(n).is_prime())
 
 
@@ -58,17 +58,18 @@ class Residues:
         parts = (slice(first, first + _LIMBS_IN_A_SUM) for first in range(0, count, _LIMBS_IN_A_SUM))
         return self.settle(sum(self.settle(weights[:, part] @ limbs[..., part].swapaxes(-1, -2)) for part in parts))
 
-    def settle(self, x: Any) -> FloatArray:
-        multiple = np.multiply(x, self._inverse, order="C")
-        np.rint(multiple, out=multiple)
-        multiple *= self._modulus
-        return np.subtract(x, multiple, out=multiple)
-
-    def nonzero(self, x: FloatArray) -> NDArray[np.bool_]:
+    def _nearest_multiple(self, x: FloatArray) -> FloatArray:
         multiple = x * self._inverse
         np.rint(multiple, out=multiple)
         multiple *= self._modulus
-        return multiple != x
+        return multiple
+
+    def settle(self, x: Any) -> FloatArray:
+        x -= self._nearest_multiple(x)
+        return x
+
+    def nonzero(self, x: FloatArray) -> NDArray[np.bool_]:
+        return self._nearest_multiple(x) != x
 
     def reciprocal(self, x: FloatArray) -> FloatArray:
         """A zero gets 1; the caller sees the zero pivot. Two factorisations of a matrix ask for the same ones."""
@@ -95,16 +96,21 @@ class Residues:
     def pivot_offset(self, column: FloatArray) -> int:
         return 0
 
+    def copy_for_products(self, matrix: FloatArray) -> FloatArray:
+        return self._floats.copy_for_products(matrix)
+
     def product(self, left: FloatArray, right: FloatArray) -> FloatArray:
-        if len(right) <= self.panel:
-            return np.einsum("ik...,kj...->ij...", left, right)
         return self._floats.product(left, right)
 
     def apply(self, matrix: FloatArray, vector: FloatArray) -> FloatArray:
         return self._floats.apply(matrix, vector)
 
     def running_sum(self, x: FloatArray) -> FloatArray:
-        return running_sum(self.settle(x))
+        """Of unsettled products. Each sum holds one group of them and a residue."""
+        groups = in_groups(x)
+        totals = self.settle((groups.reshape(-1, GROUP) @ np.ones(GROUP)).reshape(groups.shape[:-1]))
+        groups[..., 1:, 0] += self.settle(totals.cumsum(axis=-1))[..., :-1]
+        return sums_within(groups).reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
 
     def join(self, parts: Sequence[FloatArray], axis: int) -> FloatArray:
         return np.concatenate(parts, axis)

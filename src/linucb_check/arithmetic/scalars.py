@@ -20,7 +20,7 @@ class Scalars:
     panel: int = 1 << 30
 
     def settle(self, x: Objects) -> Objects:
-        return x.copy()
+        return x
 
     def reciprocal(self, x: Any) -> Any:
         return 1 / x
@@ -30,6 +30,9 @@ class Scalars:
             if not self.is_zero(entry):
                 return offset
         raise SingularMatrixError("the matrix is singular: elimination left a column with no nonzero entry")
+
+    def copy_for_products(self, matrix: Objects) -> Objects:
+        return matrix.copy()
 
     def product(self, left: Objects, right: Objects) -> Objects:
         return left @ right
