@@ -76,14 +76,19 @@ class Replay:
     def balls_allowed(self) -> bool:
         return self.ladder.exact or self.ladder.digits is not None
 
+    def balls_at(self, bits: int) -> "OneByOne":
+        from linucb_check.arithmetic.vector import BallField
+        from linucb_check.replay.one_by_one import OneByOne
+
+        return OneByOne(self.block, BallField(bits))
+
     @cached_property
     def balls(self) -> "OneByOne":
         from linucb_check.arithmetic.balls import certifying_bits
-        from linucb_check.arithmetic.vector import BallField
-        from linucb_check.replay.one_by_one import OneByOne, ample_bits
+        from linucb_check.replay.one_by_one import ample_bits
 
         digits = self.ladder.digits
-        return OneByOne(self.block, BallField(ample_bits(self.block) if digits is None else certifying_bits(digits)))
+        return self.balls_at(ample_bits(self.block) if digits is None else certifying_bits(digits))
 
     @cached_property
     def rationals(self) -> "OneByOne":

@@ -159,7 +159,9 @@ class Geometry:
 
         def length(t: int, _: ActionSet) -> Any:
             state, batch = self._exact.state(int(self._block.states_before("fresh", t)[0])), self._block.batch
-            corners = batch.actions[t, : batch.count[t]]
+            corners = batch.actions[t, 1 : batch.count[t]]
+            if not len(corners):  # a ball of radius 0
+                return fmpq(0)
             target = state.V * (self._exact.star(0) - state.theta)
             return reals.sqrt(_form(state.W, nearest_in_cone(rational_matrix(corners), target, state.W)))
 

@@ -12,24 +12,25 @@ from linucb_check.replay.block import Block
 from linucb_check.trace.batch import Flags, Indices
 
 
+def _first_length(block: Block) -> Any:
+    return abs(block.rows[block.after[0], :-1]).max()
+
+
 class Isotropy:
     """In `rounds`, V_t = (λ + t·length²/d)·I exactly."""
 
     def __init__(self, block: Block, previous: "Isotropy | None") -> None:
         self.rounds: Flags = np.zeros(block.size, bool)
-        self._length: Any = abs(block.rows[block.after[0], :-1]).max() if previous is None else previous._length
+        self.length: Fraction = Fraction(_first_length(block)) if previous is None else previous.length
         # How often each axis was played; None once an action has been anything else.
         self._counts: Indices | None = np.zeros(block.dimension, np.intp) if previous is None else previous._counts
         if self._counts is not None:
             self._follow(block, self._counts)
 
-    @property
-    def length(self) -> Fraction:
-        return Fraction(self._length)
-
     def _follow(self, block: Block, counts: Indices) -> None:
         played = abs(block.rows[block.after, :-1])
-        on_axis = (np.count_nonzero(played, axis=1) == 1) & (played.max(axis=1) == self._length)
+        on_axis = (np.count_nonzero(played, axis=1) == 1) & (played.max(axis=1) == _first_length(block))
+        on_axis &= Fraction(_first_length(block)) == self.length
         stop = block.size if on_axis.all() else int(on_axis.argmin())
         axes = (block.lane * block.d + played.argmax(axis=1))[:stop]
         order = np.argsort(axes, kind="stable")
