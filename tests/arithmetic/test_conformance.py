@@ -169,7 +169,7 @@ def test_each_operation_on_pairs_is_within_its_derived_error():
 def test_residues_stay_exact_at_their_largest(d):
     p = next(primes_for(d))
     assert all(p % k for k in range(2, math.isqrt(p) + 1))
-    largest = (d + 1) * (p // 2 + 2) ** 2 + p
+    largest = max(d, 16) * (p // 2 + 2) ** 2 + 4 * p
     assert largest < 2**53 - p
     values = np.r_[largest - np.arange(50), np.random.default_rng(d).integers(-largest, largest, 500), 0, p, -7 * p]
     field = Residues([p])
@@ -177,6 +177,13 @@ def test_residues_stay_exact_at_their_largest(d):
     assert ((settled - values) % p == 0).all()
     assert abs(settled).max() <= p / 2 + 2
     assert (field.nonzero(values[None].astype(float))[0] == (values % p != 0)).all()
+
+
+def test_running_sums_of_the_largest_products_of_residues():
+    p, n = next(primes_for(1)), 2050
+    field, product = Residues([p]), (p // 2 + 2) * (p // 2 + 1)
+    found = field.settle(field.running_sum(np.full((1, n), float(product))))[0]
+    assert [int(x) % p for x in found] == [product * (k + 1) % p for k in range(n)]
 
 
 def test_long_integers_and_zeros_as_residues():

@@ -154,10 +154,12 @@ def test_rounding_alone_fails_no_hypothesis(id, dtype, ulp):
     assert verdict(1 + 1000 * ulp, dtype) == verdict(1 + ulp**5, "exact") == "violated"
 
 
-def test_a_lemma_that_fails_by_a_rounding_excess_alone_does_not_change_the_status():
-    x = 1 + 2.0**-52
-    run = {"actions": [[x]], "chosen": [0], "reward": [0], "lam": 1, "delta": 0.5, "sigma": 0, "m2": 1, "L": 1}
-    report = audit(run | {"theta_star": [x]})
+@pytest.mark.parametrize(
+    "excess", [{"theta_star": [1 + 2.0**-52]}, {"theta_star": [1], "alpha": 1 - 2.0**-23, "dtype": "float32"}]
+)
+def test_a_lemma_that_fails_by_a_rounding_excess_alone_does_not_change_the_status(excess):
+    run = {"actions": [[1 + 2.0**-52]], "chosen": [0], "reward": [0], "lam": 1, "delta": 0.5, "sigma": 0, "m2": 1}
+    report = audit(run | {"L": 1} | excess)
     assert (report.status, report["confidence"].verdict, report["trace_bound"].verdict) == ("pass", "proved", "proved")
     assert problems(report) == dict.fromkeys(("containment", "optimism", "best_mean"), ("excused", 1))
     assert "only up to rounding" in report["containment"].message

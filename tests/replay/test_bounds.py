@@ -14,7 +14,7 @@ from linucb_check.arithmetic.floats import Floats
 from linucb_check.arithmetic.pairs import Pairs
 from linucb_check.elimination import gauss_jordan
 from linucb_check.engine.ladder import Ladder, Replay
-from linucb_check.replay import measurements
+from linucb_check.replay import any_digits, measurements
 
 BOTH = pytest.mark.parametrize("arithmetic", [Floats(), Pairs()], ids=lambda arithmetic: arithmetic.name)
 
@@ -62,6 +62,19 @@ def test_wrong_pivots_show_in_the_determinant_s_bound(arithmetic, monkeypatch):
     spoil(monkeypatch, "pivots", 1 + 1e-8)
     errors = identity_errors(arithmetic, only_block(make_run(0, d=3)))["determinant"]
     assert ((errors > 3e-8) & (errors < 3.2e-8)).all()
+
+
+def test_a_wrong_elimination_in_mpmath_shows_in_full(monkeypatch):
+    def spoilt(matrix, arithmetic):
+        found = gauss_jordan(matrix, arithmetic)
+        found.inverse, found.pivots = found.inverse * 1.001, found.pivots * 1.001
+        return found
+
+    monkeypatch.setattr(any_digits, "gauss_jordan", spoilt)
+    errors = Replay(only_block(make_run(0, d=2)), Ladder(digits=30)).errors
+    found = {claim.evaluate.__name__: error for claim, error in errors.items()}
+    assert found["inverse"] == pytest.approx(0.001)
+    assert found["determinant"] == pytest.approx(1.001**2 - 1)
 
 
 class Derived:
@@ -127,6 +140,12 @@ def test_the_worst_case_terms_of_the_distance_to_the_true_parameter():
     size, error = derived.s @ abs(run.star[0]), float(run.of_state(state, 0)["squared_error"]) ** 0.5
     radius = 1.05 * ((derived.gamma(2 * 6 + 2) + derived.eta) * size**2 + 2 * error * derived.gamma(2) * size)
     assert_radius(certify(Floats(), block)[0].of_states("squared_error", block.after[2:]), radius)
+
+
+def test_pairs_pay_for_becoming_floats():
+    block = only_block(make_run(1))
+    V = certify(Pairs(), block)[0].of_states("V", block.after)
+    assert_radius(V, 8 * 2.0**-53 * abs(V.lo))
 
 
 def test_a_determinant_beyond_the_floats_is_enclosed():

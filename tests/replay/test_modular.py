@@ -67,7 +67,8 @@ def test_the_primes_exceed_the_size_bound_and_determine_the_determinant(d, drawn
         assert all((int(image) - state.det) % p == 0 for image, p in zip(found[name][:, 2], drawn, strict=True))
 
 
-def test_the_bound_counts_its_factor_d_squared_plus_two(drawn):
+def test_the_bound_counts_its_factor_d_squared_plus_two(drawn, monkeypatch):
+    monkeypatch.setattr(modular, "_CELLS", 1)  # one prime at a time, so that none is drawn to spare
     p, q = islice(primes_for(2), 2)
     lam = math.isqrt(p * q // 5)  # H = λ² lies between pq/6 and pq/4, so two primes do not exceed 6H
     all_images(integer_run([[0, 0]], lam))
