@@ -6,6 +6,7 @@ The numbers here are for drawing. No verdict rests on them.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _QUANTITIES: dict[tuple[Need, ...], tuple[tuple[str, ...], tuple[str, ...]]] = {
     (STAR, EVERY_OFFER, RADIUS): (("total_squared_regret",), ()),
     (RADIUS, EVERY_OFFER): (("total_slack", "top_radius", "regret_bound", "final_bound", "regret_certificate"), ()),
 }
+_BANDS = ("error", "double_bonus", "regret")  # their least values are kept too
 _LOGGED_AS = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
 IMPLEMENTATION = tuple(id for id, check in CHECKS.items() if check.group == "implementation")
 
@@ -63,15 +65,13 @@ class Envelope:
         expected = max(self._hint, start + size)
         step = 1 if expected <= _KEPT_WHOLE else expected // _SPANS
         firsts = np.arange(0, size, step)
-        lasts = np.minimum(firsts + step, size) - 1
+        lasts = firsts if step == 1 else np.minimum(firsts + step, size) - 1
         spans = Spans(start + 1 + lasts, {}, {}, {})
-        for name, values, rising in _series(audit):
-            if step == 1 or not np.ndim(values):
-                spans.low[name] = spans.high[name] = values
-            elif rising:
-                spans.low[name] = spans.high[name] = values[lasts]
-            else:
-                spans.low[name], spans.high[name] = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
+        for name, values, rising in chain(_quantities(audit), _errors(audit, None if step == 1 else lasts)):
+            whole = step == 1 or not values.ndim
+            spans.high[name] = values if whole else values[lasts] if rising else np.fmax.reduceat(values, firsts)
+            if name in _BANDS:
+                spans.low[name] = values if whole else np.fmin.reduceat(values, firsts)
         for id, outcome in audit.outcomes.items():
             if id in CHECKS and np.count_nonzero(outcome.holds) < np.count_nonzero(outcome.judged):
                 failing = np.flatnonzero(outcome.judged & ~outcome.holds)
@@ -84,10 +84,11 @@ class Envelope:
         step = -(-int(last_round[-1]) // most)
         firsts = _firsts((last_round - 1) // step)
         merged = Spans(np.maximum.reduceat(last_round, firsts), {}, {}, {})
-        for name in dict.fromkeys(name for block in self._blocks for name in block.high):
-            for side, extreme in (("low", np.fmin), ("high", np.fmax)):
-                parts = (np.broadcast_to(getattr(b, side).get(name, np.nan), b.last_round.shape) for b in self._blocks)
-                getattr(merged, side)[name] = extreme.reduceat(np.concatenate(list(parts)), firsts)
+        for side, extreme in (("low", np.fmin), ("high", np.fmax)):
+            blocks = [(getattr(block, side), block.last_round.shape) for block in self._blocks]
+            for name in dict.fromkeys(name for found, _ in blocks for name in found):
+                parts = [np.broadcast_to(found.get(name, np.nan), shape) for found, shape in blocks]
+                getattr(merged, side)[name] = extreme.reduceat(np.concatenate(parts), firsts)
         failing = defaultdict(list)
         for block in self._blocks:
             for id, rounds in block.failing.items():
@@ -102,7 +103,7 @@ def _firsts(ascending: Indices) -> Indices:
     return np.flatnonzero(np.diff(ascending, prepend=-1))
 
 
-def _series(audit: BlockAudit) -> Iterator[tuple[str, Any, bool]]:
+def _quantities(audit: BlockAudit) -> Iterator[tuple[str, Any, bool]]:
     """Each name, its value in each round, and whether it never falls. The checks have computed nearly all already."""
     size = audit.block.size
     for needs, (rising, others) in _QUANTITIES.items():
@@ -111,39 +112,53 @@ def _series(audit: BlockAudit) -> Iterator[tuple[str, Any, bool]]:
             for name in rising + others:
                 values = getattr(audit.q, name).hi
                 yield name, values if everywhere else np.where(rounds, values, np.nan), everywhere and name in rising
-    tolerance = None
+
+
+def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, Any, bool]]:
+    size, tolerance = audit.block.size, None
     for id in filter(audit.outcomes.__contains__, IMPLEMENTATION):
         outcome, worst = audit.outcomes[id], None
         for claim, comparison in outcome.comparisons.items():
             if claim.tightness is not None:
                 allowed = tolerance_of(claim, audit.scene)
                 tolerance = allowed if tolerance is None or tolerance is allowed else np.maximum(tolerance, allowed)
-                error = _relative_error(comparison, allowed, logged=id.startswith("logged_"))
+                error = _relative_error(comparison, allowed, id.startswith("logged_"), sample)
                 asked = audit.meeting(CHECKS[id].needs + claim.needs) if claim.needs else outcome.judged
                 if asked is not None and np.count_nonzero(asked) < size:
                     error[~asked] = np.nan
                 np.minimum(error, allowed, out=error, where=outcome.holds)  # finer arithmetic may have proved it
                 worst = error if worst is None else np.fmax(worst, error)
         if worst is not None:
-            worst[broken_rounds(audit, id)] = np.inf
+            if np.count_nonzero(outcome.fails):
+                worst[broken_rounds(audit, id)] = np.inf
             yield id, worst, False
     if tolerance is not None:
         yield "tolerance", tolerance, False
         yield "conditioning", audit.scene.tolerances.conditioning, False
 
 
-def _relative_error(comparison: Comparison, tolerance: FloatArray, logged: bool) -> FloatArray:
-    """Scaled so that it passes the tolerance just where the error passes its whole allowance."""
-    distance, allowance = comparison.left.lo, comparison.right.hi
-    if logged and comparison.sides:  # the enclosure's width would hide a drift in the last digits
-        value, true = comparison.sides
-        distance = (true.lo + true.hi) * 0.5 - value.lo
-        np.abs(distance, out=distance)
-    if np.count_nonzero(tolerance) == len(tolerance):
-        share = _largest(distance / allowance) if allowance.ndim > 1 else _largest(distance) / allowance
-        return share * tolerance
-    size = 1 if comparison.sides is None else _largest(abs(comparison.sides[1].hi))
-    return _largest(distance) / size * np.ones_like(tolerance)
+def _relative_error(comparison: Comparison, tolerance: FloatArray, logged: bool, sample: Indices | None) -> FloatArray:
+    """Scaled so that it passes the tolerance just where the error passes its whole allowance.
+
+    What is proved of the error shows every spike. A drift in the last digits hides in the enclosure's width, and
+    costs more to estimate, so in a long trace that is done in a `sample` of the rounds.
+    """
+    unit = comparison.right.hi / tolerance
+    if not tolerance[0]:  # nothing is allowed, in any round
+        unit = np.ones_like(tolerance) * (1 if comparison.sides is None else _largest(abs(comparison.sides[1].hi)))
+    if not (logged and comparison.sides):
+        return _in_units(comparison.left.lo, unit)
+    value, true = comparison.sides
+    if sample is None:
+        return _in_units(abs((true.lo + true.hi) * 0.5 - value.lo), unit)
+    error = _in_units(comparison.left.lo, unit)
+    low, high, given = (x.take(sample, -1) if x.ndim else x for x in (true.lo, true.hi, value.lo))
+    error[sample] = _in_units(abs((low + high) * 0.5 - given), unit[..., sample])
+    return error
+
+
+def _in_units(distance: FloatArray, unit: FloatArray) -> FloatArray:
+    return _largest(distance / unit) if unit.ndim > 1 else _largest(distance) / unit
 
 
 def _largest(values: FloatArray) -> FloatArray:
@@ -153,10 +168,8 @@ def _largest(values: FloatArray) -> FloatArray:
 def broken_rounds(audit: BlockAudit, id: str) -> Indices:
     """The rounds of the block in which that check met a logged NaN or infinity, and so has no error to give."""
     failing = audit.outcomes[id].fails.nonzero()[0]
-    if not len(failing):
-        return failing
     broken = np.zeros(len(failing), bool)
     for name in _LOGGED_AS.get(id, (id.removeprefix("logged_"),)):
         if (log := audit.scene.batch.logged.get(name)) is not None:
-            broken |= ~finite(log.values[failing]).reshape(len(failing), -1).all(axis=1)
+            broken |= ~finite(log.values[failing]).all(axis=tuple(range(1, log.values.ndim)))
     return failing[broken]

@@ -69,7 +69,7 @@ def _plot(name: str, spans: Spans, report: "Report") -> _Plot:
     from linucb_check.views import plots
 
     width, height = plots.PANEL_INCHES[0], 2.35
-    left = 0.55
+    left = 0.62
     if name == "failures":
         left, height = 1.25, max(height, 0.55 + 0.17 * len(spans.failing))
     figure = Figure(figsize=(width, height))
@@ -93,7 +93,7 @@ def _plots(report: "Report") -> dict[str, Any]:
 
     spans = report.envelope.spans(plots.SPANS)
     names = plots.available(spans)
-    with matplotlib.style.context(["default", _STYLE]):  # type: ignore[list-item]
+    with matplotlib.style.context(["default", _STYLE]):
         drawn = [_plot(name, spans, report) for name in names]
     return {
         "plots": drawn,

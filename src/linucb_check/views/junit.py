@@ -33,8 +33,8 @@ def document(report: "Report") -> str:
         SubElement(properties, "property", name=key, value=value)
     for id, check in report.checks.items():
         case = SubElement(suite, "testcase", classname=f"{name}.{check.group}", name=id)
-        if tag := outcomes[id]:
-            result = SubElement(case, tag, type=check.verdict.value, message=printable(check.message))
+        if outcome := outcomes[id]:
+            result = SubElement(case, outcome, type=check.verdict.value, message=printable(check.message))
             if check.first_round:
                 result.text = printable(f"{check.statement}\n{report.failure_text([check])}")
     SubElement(suite, "system-out").text = printable(report.summary)

@@ -24,6 +24,7 @@ _LARGEST = 1e300  # matplotlib's own arithmetic overflows beyond this
 # Okabe and Ito's colours, which stay apart under colour blindness. Red is kept for failures.
 _BLACK, _BLUE, _SKY, _GREEN, _ORANGE, _PURPLE = "#1c2430", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
 _RED, _AMBER, _GREY = "#c62828", "#b26a00", "#8a94a0"
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _LINKS = {"regret": _BLACK, "√(t·Σr²)": _SKY, "by widths": _GREEN, "regret bound": _BLUE, "final bound": _PURPLE}
 _ERRORS = dict(
     zip(IMPLEMENTATION, ("#444444", _GREY, _SKY, _GREEN, _BLUE, _PURPLE, _ORANGE, "#7b5c3e", "#6a51a3"), strict=True)
@@ -60,14 +61,20 @@ def _band(axes: Axes, spans: Spans, name: str, label: str, colour: str) -> None:
     _series(axes, spans, name, label, colour)
     if name in spans.high and len(spans.last_round) < spans.last_round[-1]:
         low, high = (np.where(side[name] < _LARGEST, side[name], np.nan) for side in (spans.low, spans.high))
-        axes.fill_between(spans.last_round, low, high, color=colour, alpha=0.2, linewidth=0)
+        shaded = low > 0 if axes.get_yscale() == "log" else None
+        axes.fill_between(spans.last_round, low, high, where=shaded, color=colour, alpha=0.2, linewidth=0)
+
+
+def _power_of_ten(value: float, _position: int) -> str:
+    """Without mathtext, which is slow and turns text into outlines."""
+    return f"{value:g}" if 0.01 <= value <= 1000 else "10" + f"{np.log10(value):.0f}".translate(_SUPERSCRIPTS)
 
 
 def _logarithmic(axes: Axes) -> None:
     axes.set_yscale("log", nonpositive="mask")
     axes.yaxis.set_major_locator(LogLocator(numticks=7))
     axes.yaxis.set_minor_locator(NullLocator())
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_major_formatter(FuncFormatter(_power_of_ten))
 
 
 def _whole_decades(axes: Axes) -> None:
@@ -93,16 +100,14 @@ def _regret(axes: Axes, spans: Spans, report: "Report") -> None:
     for link in reversed(chain(spans)):
         _line(axes, spans, link.values, link.name, _LINKS[link.name])
     _series(axes, spans, "regret_certificate", "certificate", _ORANGE, "--")
-    _whole_decades(axes)
 
 
 def _round_regret(axes: Axes, spans: Spans, report: "Report") -> None:
+    bonus = spans.high["double_bonus"]
+    if np.nanmax(bonus[:8], initial=0) > 30 * np.nanmax(bonus[-8:], initial=0) > 0:  # or all but the start looks flat
+        _logarithmic(axes)
     _band(axes, spans, "double_bonus", "2√βₜ√uₜ", _BLUE)
     _band(axes, spans, "regret", "rₜ", _BLACK)
-    bonus = spans.high["double_bonus"]
-    if np.nanmax(bonus[:8], initial=0) > 30 * np.nanmax(bonus[-8:], initial=0) > 0:  # else all but the start is flat
-        _logarithmic(axes)
-        _whole_decades(axes)
 
 
 def _confidence(axes: Axes, spans: Spans, report: "Report") -> None:
@@ -125,13 +130,11 @@ def _error(axes: Axes, spans: Spans, report: "Report") -> None:
         _series(axes, spans, id, id.removeprefix("logged_"), colour)
     if not any((spans.high[id] > 0).any() for id in _ERRORS if id in spans.high):
         axes.text(0.5, 0.25, "no error in any round", color=_GREY, ha="center", transform=axes.transAxes)
-    _whole_decades(axes)
 
 
 def _conditioning(axes: Axes, spans: Spans, report: "Report") -> None:
     _logarithmic(axes)
     _series(axes, spans, "conditioning", "‖Vₜ‖/λ, at most", _BLACK)
-    _whole_decades(axes)
 
 
 _NO_IMPLEMENTATION = "a choice or a logged value to check"
@@ -181,7 +184,7 @@ PANELS = {
     ),
     "conditioning": Panel(
         "The condition number",
-        "Rounding errors grow with it, and so does the tolerance.",
+        "Taken against λ, since an updated inverse keeps its early errors. The tolerance grows with it.",
         _conditioning,
         ("conditioning",),
         _NO_IMPLEMENTATION,
@@ -216,10 +219,12 @@ def draw(name: str, axes: Axes, spans: Spans, report: "Report") -> None:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if report.rounds >= 10_000 else "{x:.0f}")
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_major_formatter("{x:.4g}")
     with np.errstate(all="ignore"):
         panel.draw(axes, spans, report)
-    if name != "failures" and axes.get_yscale() != "log":
+    if axes.get_yscale() == "log":
+        _whole_decades(axes)
+    elif name != "failures":
         axes.set_ylim(bottom=0)
     _mark_failures(axes, spans, report, panel.checks)
     axes.set_xlim(-0.01 * report.rounds, 1.01 * report.rounds)

@@ -171,6 +171,8 @@ def write(report: "Report", path: Place, overwrite: bool, progress: Callable[[in
     import pyarrow.csv
     import pyarrow.parquet
 
+    writer: Any = None
+
     def open_writer(file: Any, schema: Any) -> Any:
         if delimiter := _DELIMITERS.get(Path(path).suffix.lower()):
             return pyarrow.csv.CSVWriter(file, schema, write_options=pyarrow.csv.WriteOptions(delimiter=delimiter))
@@ -185,7 +187,6 @@ def write(report: "Report", path: Place, overwrite: bool, progress: Callable[[in
             progress(len(rows))
 
     refuse(path, overwrite, report.trace)
-    writer = None
     with atomic_write(path, _TABLE.may_replace(path, overwrite)) as scratch, ExitStack() as stack:
         file = stack.enter_context(scratch.open("wb"))
         _each_block(report, append)

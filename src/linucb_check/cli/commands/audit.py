@@ -41,6 +41,7 @@ def _refuse_outputs(files: dict[str, str], force: bool, trace: "Trace") -> None:
 @click.pass_context
 def command(
     context: click.Context,
+    /,
     paths: tuple[str, ...],
     as_json: bool,
     html: str | None,
