@@ -19,7 +19,6 @@ from linucb_check.arithmetic.scalars import Objects, elementwise
 class Field:
     """The scalar operations of one number type. This one is exact."""
 
-    name = "exact"
     exact = True
     bits = 256  # only for turning a number into floats or digits
     sqrt: Callable[[Any], Any] = staticmethod(reals.sqrt)
@@ -49,7 +48,6 @@ class Field:
 
 
 class BallField(Field):
-    name = "precise"
     exact = False
     sqrt = staticmethod(balls.root)
     log = staticmethod(arb.log)
@@ -66,6 +64,10 @@ class BallField(Field):
 
     def between(self, x: arb, y: arb) -> arb:
         return x.union(y)
+
+    def enclosing(self, interval: Interval) -> "Vector":
+        with balls.precision(self.bits):
+            return Vector(elementwise(lambda lo, hi: arb(lo).union(arb(hi)), interval.lo, interval.hi), self)
 
     def at_most(self, x: arb, y: arb) -> bool | None:
         # Arb answers False when it cannot tell, so each direction is asked.

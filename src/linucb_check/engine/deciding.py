@@ -1,8 +1,8 @@
 """Decide every check in every round of a block: on intervals first, and the rest in finer arithmetic."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.checks import CHECKS, CONDITIONS, Check, Claim
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import Need
-from linucb_check.engine.history import IntervalHistory, RereadHistory
+from linucb_check.engine.history import BorrowedHistory, IntervalHistory, RereadHistory
 from linucb_check.engine.ladder import Replay
 from linucb_check.replay.identities import ACCEPTED_ERROR
 from linucb_check.replay.scene import Scene
@@ -67,12 +67,19 @@ class BlockAudit:
         """Some rounds' quantities in `replay.balls` or `replay.rationals`."""
         return Quantities(self.scene, source, self._reread[source.exact], rounds)
 
-    def finer_sources(self, claim: Claim) -> Iterable[Any]:
+    def with_borrowed_sums(self, rounds: Indices) -> Quantities:
+        """In balls, but for the running sums, which would mean going over every earlier round."""
+        return Quantities(self.scene, self.replay.balls, BorrowedHistory(self.q), rounds)
+
+    def finer(self, claim: Claim) -> Iterator[tuple[str, Callable[[Indices], Quantities]]]:
+        """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
         replay = self.replay
+        if replay.balls_allowed and claim.long_sum:
+            yield "precise", self.with_borrowed_sums
         if replay.balls_allowed and not (replay.ladder.exact and not claim.long_sum and replay.rationals.is_short):
-            yield replay.balls
+            yield "precise", partial(self.quantities, replay.balls)
         if replay.ladder.exact:
-            yield replay.rationals
+            yield "exact", partial(self.quantities, replay.rationals)
 
     def _decide(self, check: Check) -> Outcome | None:
         asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
@@ -96,11 +103,11 @@ class BlockAudit:
         return outcome
 
     def _refine(self, claim: Claim, open_rounds: Indices, holds: Flags, fails: Flags) -> None:
-        for source in self.finer_sources(claim) if len(open_rounds) else ():
+        for rung, quantities in self.finer(claim) if len(open_rounds) else ():
             for first in range(0, len(open_rounds), _SLICE):
                 rounds = open_rounds[first : first + _SLICE]
-                holds[rounds], fails[rounds] = claim.evaluate(self.quantities(source, rounds)).by_round(len(rounds))
-            self.replay.reached(source.field.name, open_rounds)
+                holds[rounds], fails[rounds] = claim.evaluate(quantities(rounds)).by_round(len(rounds))
+            self.replay.reached(rung, open_rounds)
             open_rounds = open_rounds[~(holds | fails)[open_rounds]]
             if not len(open_rounds):
                 return

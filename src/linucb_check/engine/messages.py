@@ -55,8 +55,8 @@ def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quanti
             continue
         if fails[index]:
             return claim, audit.q, comparison, index
-        for source in audit.finer_sources(claim):
-            q = audit.quantities(source, np.array([index]))
+        for _, quantities in audit.finer(claim):
+            q = quantities(np.array([index]))
             if (finer := claim.evaluate(q)).fails.any():
                 return claim, q, finer, 0
     return None

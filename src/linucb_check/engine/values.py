@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -32,18 +32,23 @@ def running_values(audit: BlockAudit) -> dict[str, Bounds]:
     return {name: (max(0.0, float(value.lo)), float(value.hi)) for name, value in last.items()}
 
 
-def _narrowed(audit: BlockAudit, quantity: str, bounds: Bounds, new_history: Callable[[], RereadHistory]) -> Bounds:
-    """Work a wide value out again in balls, at rising precision for as long as that helps."""
-    (low, high), replay = bounds, audit.replay
-    for factor in (1, 4, 16, 64) if replay.ladder.exact else (1,) * replay.balls_allowed:
-        width = high - low
-        if width <= VALUE_WIDTH * max(1, low) or low >= sys.float_info.max / 2:
+def _attempts(audit: BlockAudit, new_history: Callable[[], RereadHistory]) -> Iterator[Quantities]:
+    replay, last = audit.replay, np.array([audit.block.size - 1])
+    if replay.balls_allowed:
+        yield audit.with_borrowed_sums(last)
+        for factor in (1, 4, 16, 64) if replay.ladder.exact else (1,):
+            yield Quantities(audit.scene, replay.balls_at(factor * replay.balls.field.bits), new_history(), last)
+
+
+def _narrowed(bounds: Bounds, quantity: str, attempts: Iterator[Quantities]) -> Bounds:
+    """Work a wide value out again, at rising precision for as long as that helps."""
+    (low, high), failures = bounds, 0
+    while failures < 3 and high - low > VALUE_WIDTH * max(1, low) and low < sys.float_info.max / 2:
+        if (q := next(attempts, None)) is None:
             break
-        source = replay.balls_at(factor * replay.balls.field.bits)
-        finer = getattr(Quantities(audit.scene, source, new_history(), np.array([audit.block.size - 1])), quantity)
-        low, high = max(low, finer.bounds().lo.item()), min(high, finer.bounds().hi.item())
-        if factor > 1 and width / 2 < high - low < math.inf:
-            break
+        width, finer = high - low, getattr(q, quantity).bounds()
+        low, high = max(low, finer.lo.item()), min(high, finer.hi.item())
+        failures += width / 2 < high - low < math.inf
     return low, high
 
 
@@ -53,5 +58,5 @@ def final_values(
     """`found` in the last block, less what the trace cannot give or a float cannot hold."""
     whole = audit.scene.offered_so_far[-1]
     names = (name for name in found if whole or EVERY_OFFER not in _VALUES[name][1])
-    values = {name: _narrowed(audit, _VALUES[name][0], found[name], new_history) for name in names}
+    values = {name: _narrowed(found[name], _VALUES[name][0], _attempts(audit, new_history)) for name in names}
     return {name: bounds for name, bounds in values.items() if bounds[1] < math.inf}
