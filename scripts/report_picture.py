@@ -12,15 +12,16 @@ from playwright.sync_api import sync_playwright
 import linucb_check as lc
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "report.png"
+WIDTH = 1440
 
 
 def screenshot(page_file: Path) -> bytes:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1300, "height": 800})
+        page = browser.new_page(viewport={"width": WIDTH, "height": 800})
         page.goto(page_file.as_uri())
         plots_end = page.locator('[data-plot="potential"]').evaluate("plot => plot.getBoundingClientRect().bottom")
-        return page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": 1300, "height": plots_end + 8})
+        return page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": plots_end + 8})
 
 
 if __name__ == "__main__":

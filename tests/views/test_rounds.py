@@ -52,7 +52,7 @@ def test_a_file_reads_back_exactly_and_is_replaced_only_while_it_is_ours(suffix,
     def read():
         if suffix == "parquet":
             return pd.read_parquet(path)
-        return pyarrow.csv.read_csv(path, parse_options=pyarrow.csv.ParseOptions(separator)).to_pandas()
+        return pyarrow.csv.read_csv(path, parse_options=pyarrow.csv.ParseOptions(delimiter=separator)).to_pandas()
 
     logged = [None] * 4_999 + [[0.1]]  # so that the blocks differ in what they judge
     trace = lc.Trace(actions=[[0.3]], chosen=[0] * 5_000, reward=[0.1] * 5_000, theta=logged, lam=1, alpha=1)
