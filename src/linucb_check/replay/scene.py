@@ -19,7 +19,7 @@ class Scene:
     def __init__(self, block: Block, previous: "Scene | None", rtol: float | None, ties: str) -> None:
         self.block, self.batch, self.settings, self.ties = block, block.batch, block.settings, ties
         self.tolerances = Tolerances(block, rtol)
-        self.isotropy: Isotropy = Isotropy(block, previous and previous.isotropy)
+        self.isotropy: Isotropy = Isotropy(block, None if previous is None else previous.isotropy)
         # The rounds up to which every offer is known, so that the regret can be summed.
         self.offered_so_far: Flags = np.logical_and.accumulate(self.batch.offered)
         if previous is None:
