@@ -4,41 +4,19 @@ Each is computed when first read. Arrays end in the axis of rounds; those with o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison, Flags, Num
 from linucb_check.arithmetic.interval import Interval
+from linucb_check.checks.running import History, Running
 from linucb_check.replay.block import View
 from linucb_check.replay.enclosures import Source
 from linucb_check.replay.scene import Scene
 from linucb_check.replay.tolerance import with_rounding
-
-
-class History(Protocol):
-    def running(self, quantity: "Running", q: "Quantities") -> Num: ...
-
-    def accepted(self, check: str, scene: Scene) -> tuple[Flags, Flags] | None:
-        """The rounds of a block in which a check was accepted, and those in which it failed. None: all accepted."""
-
-
-@dataclass(frozen=True, eq=False)
-class Running:
-    """The sum, or the maximum, of a term over rounds 1..t."""
-
-    term: Callable[["Quantities"], Num]
-    maximum: bool = False
-
-    def continued(self, before: Num | None, terms: Num) -> Num:
-        within = terms.running_max() if self.maximum else terms.running_sum()
-        return within if before is None else within.maximum(before) if self.maximum else within + before
-
-    def __get__(self, q: "Quantities", owner: type) -> Num:
-        return self if q is None else q.history.running(self, q)
 
 
 class Quantities:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Flags, Num
-from linucb_check.checks.quantities import Quantities, Running
+from linucb_check.checks.quantities import Quantities
+from linucb_check.checks.running import Running
 from linucb_check.replay.scene import Scene
 
 _SLICE = 256

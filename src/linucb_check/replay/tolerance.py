@@ -113,10 +113,14 @@ class Tolerances:
         sizes = magnitudes(block.rows, self._settings)
         mass = block.lane_sums(sizes[:, :-1] * sizes[:, -1:], [anchor.mass for anchor in block.anchors]).T
         unit = EPSILON[self._settings.dtype] * (block.d + 8 + self._rounds_in_lane / 2) + 20 * self._printing
-        in_b = mass * np.minimum(unit, CAP if self._rtol is None else self._rtol)
+        limit = CAP if self._rtol is None else self._rtol
+        in_b = mass * np.minimum(unit, limit)
+        # W·b cancels too, and an inverse is accurate only relative to its largest entry and the conditioning.
+        in_product = mass.max(axis=0) * np.fmin(EPSILON[self._settings.dtype] * self._state_conditioning, limit)
         in_theta = np.empty_like(in_b)
         for states, gram in rounded_grams(floats, block, np.arange(len(block.rows))):
-            carried = floats.apply(abs(solve(floats, gram)[0]), in_b[:, states])
+            W = abs(solve(floats, gram)[0])
+            carried = floats.apply(W, in_b[:, states]) + W.max(axis=(0, 1)) * in_product[states]
             # Ill-conditioning can make that exceed θ̂ itself, and lost digits must not pass: so no more than
             # the cap, of the size that a coefficient has when nothing cancels.
             in_theta[:, states] = np.fmin(carried, CAP * np.sqrt(gram[-1, -1] / gram.diagonal().T[:-1]))
