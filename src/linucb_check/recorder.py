@@ -76,7 +76,7 @@ class Recorder:
         for name, value in fields.items():
             kind = type(value)
             if kind is np.ndarray and not value.dtype.hasobject:
-                kept[name] = value.copy()
+                kept[name] = value if self._file else value.copy()
             elif value is not None:
                 kept[name] = value if kind in _IMMUTABLE else copied(value)
         if not (self._count and self._fields.issuperset(kept)):
@@ -177,7 +177,8 @@ class _Log:
             line = None
         try:
             # msgspec is the quick way for plain numbers, but it writes NaN as null.
-            self._write(encode_round(fields) if line is None or b"null" in line else line)
+            # A search for one letter is many times as fast as one for the word.
+            self._write(encode_round(fields) if line is None or (b"l" in line and b"null" in line) else line)
         except InputError as error:
             raise InputError(f"round {round}: {error}") from None
 

@@ -211,7 +211,7 @@ def test_one_hot_and_the_note_on_how_it_was_read(saved, rounds_of):
         (WIDE.partition("\n")[0], DISJOINT, "no rounds"),
         (LONG.replace("1,0.1,0", "1,0.1,1"), BASE, r"line 2 \(round 1\): 2 of its 2 rows"),
         (LONG.replace("2,3,1,0.5", "2,3,1,"), BASE, r"line 4 \(round 2\): reward is empty"),
-        (LONG.replace("2,3,1", "7,3,1"), BASE, "line 5: round falls from 7 to 5"),
+        (LONG.replace("2,3,1", "7,3,1"), BASE, "line 5: round falls from 7 to 5. Sort the rows"),
         (LONG.replace("0,,8", "0,,"), BASE, r"round 3\): scores has 2 numbers for 3"),
     ],
     ids=range(17),
@@ -219,6 +219,74 @@ def test_one_hot_and_the_note_on_how_it_was_read(saved, rounds_of):
 def test_bad_tables_name_the_cause(text, options, message, saved):
     with pytest.raises(lc.InputError, match=f"run.csv: .*{message}"):
         list(lc.read_trace(saved("run.csv", text), **options).batches())
+
+
+DAYS = "day,x0,chosen,reward\nMon,1,0,1\nTue,2,1,0\nWed,3,2,1\n"
+
+
+@pytest.mark.usefixtures("blocks")
+@pytest.mark.parametrize("label", ["Total", "TOTAL:", "Grand Total", "Mon Total", "Summe", "Average", "Total (n=3)"])
+@pytest.mark.parametrize("suffix", [None, "csv", "parquet"])
+def test_a_row_of_totals_is_named(label, suffix, saved, tmp_path):
+    text = f"{DAYS}{label},6,3,2\n"
+    source = saved("run.csv", text) if suffix == "csv" else pl.read_csv(text.encode())
+    if suffix == "parquet":
+        source.write_parquet(source := tmp_path / "run.parquet")
+    place = "line 5" if suffix == "csv" else "row 4"
+    with pytest.raises(lc.InputError, match=f"{place}: column day says '{re.escape(label)}'.*Remove that row"):
+        lc.audit(source, **DISJOINT)
+
+
+@pytest.mark.parametrize("options", [{"round": "day"}, {"one_hot": "day"}, {"chosen": "day"}])
+def test_a_total_is_not_a_round_name_a_category_or_an_arm(options, saved):
+    with pytest.raises(lc.InputError, match="line 5: column day says 'Total'"):
+        lc.audit(saved("run.csv", DAYS + "Total,6,3,2\n"), **DISJOINT, **options)
+
+
+def test_totals_in_an_index_and_subtotals_between_rows(saved):
+    frame = pd.read_csv(io.StringIO(WIDE))
+    frame.loc["Total"] = frame.sum()
+    for source in (frame, saved("a.csv", frame.to_csv()), saved("b.csv", DAYS.replace("1\n", "1\nSubtotal,1,0,1\n"))):
+        with pytest.raises(lc.InputError, match=r"(row 4|line 5|line 3): column .* says '(Subt|T)otal'"):
+            lc.audit(source, **DISJOINT)
+
+
+@pytest.mark.parametrize(
+    ("days", "options"),
+    [
+        ("mean max mean", {}),
+        ("Summer Totally subtotaled", {}),
+        ("a b Total", {"ignore": "day"}),
+        ("Poor Good Average", {"one_hot": "day"}),
+        ("a b Total", {"chosen": "day", "arm_labels": ["a", "b", "Total"]}),
+    ],
+)
+def test_ordinary_labels_are_not_totals(days, options, saved, rounds_of):
+    text = re.sub("Mon|Tue|Wed", "{}", DAYS).format(*days.split())
+    assert len(rounds_of(lc.read_trace(saved("run.csv", text), **DISJOINT, **options))) == 3
+
+
+def test_line_breaks_within_cells_in_every_block(saved, monkeypatch):
+    monkeypatch.setattr("linucb_check.trace.tables.delimited._BLOCK", 2**15)
+    actions = np.random.default_rng(0).integers(9, size=(1500, 40, 2))
+    cells = ['"[' + ",\n".join(map(str, offer)) + ']",0,1\n' for offer in actions.tolist()]
+    trace = lc.read_trace(saved("run.csv", "actions,chosen,reward\n" + "".join(cells)), **BASE)
+    assert (np.concatenate([batch.actions for batch in trace.batches()]) == actions).all()
+
+
+@pytest.mark.parametrize("cell", ["1,", '"1",'])
+@pytest.mark.parametrize("above", ["", WIDE])
+def test_a_row_past_the_limit_on_columns(above, cell, saved):
+    with pytest.raises(lc.InputError, match="limit of 50,000 columns"):
+        lc.audit(saved("run.csv", above + cell * 100_000 + "1\n"), **DISJOINT)
+
+
+def test_a_parquet_row_past_the_limit_is_refused_by_its_metadata(tmp_path, monkeypatch):
+    monkeypatch.setattr("linucb_check.trace.limits.ACTIONS", 100)
+    frame = pl.DataFrame({"action": [[1.0], [0.0] * 101], "reward": [0, 0]})
+    frame.to_pandas().to_parquet(tmp_path / "run.parquet", row_group_size=1)
+    with pytest.raises(lc.InputError, match=r"column action has 101 numbers in a row.*limit of 100"):
+        lc.read_trace(tmp_path / "run.parquet", **BASE)
 
 
 @pytest.mark.usefixtures("blocks")

@@ -43,7 +43,7 @@ def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
 
 
 def _refuse(wrong: Flags, message: str | Callable[[int], str]) -> None:
-    if wrong.any():
+    if np.count_nonzero(wrong):  # quicker than any()
         index = int(wrong.argmax())
         raise RoundError(index, message if isinstance(message, str) else message(index))
 

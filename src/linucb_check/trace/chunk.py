@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Column:
     lengths: Indices
     values: Numbers
 
-    @property
+    @cached_property
     def present(self) -> Flags:
         return self.lengths > 0
 
@@ -62,8 +63,9 @@ class Column:
         return full
 
     def part(self, low: int, high: int) -> "Column":
-        first = self.lengths[:low].sum()
-        last = len(self.values) if high == len(self.lengths) else first + self.lengths[low:high].sum()
+        first, last = low, high
+        if len(self.values) != len(self.lengths) or not self.present.all():
+            first, last = self.lengths[:low].sum(), len(self.values) - self.lengths[high:].sum()
         return Column(self.lengths[low:high], self.values[first:last])
 
 

@@ -3,12 +3,12 @@
 import gzip
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
 from linucb_check.errors import InputError
-from linucb_check.files import atomic_write
+from linucb_check.files import atomic_write, refuse_existing
 from linucb_check.trace import limits
 from linucb_check.trace.model import Trace, named
 from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
@@ -27,9 +27,7 @@ def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False,
     own. `whole_rounds` leaves out a last line that a crash has cut off. A file's rounds are read, and their faults
     raised as `InputError`, when they are used.
     """
-    refuse_unknown(options, SETTING_NAMES + TABLE_OPTIONS)
-    given = {name: value for name, value in [*_settings(settings).items(), *options.items()] if value is not None}
-    table = {name: given.pop(name) for name in TABLE_OPTIONS if name in given}
+    given, table = split_reading_options(settings, options)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     with named(name):
         if isinstance(source, Trace):
@@ -50,6 +48,14 @@ def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False,
     return trace
 
 
+def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings and the table options that these arguments of `read_trace` give."""
+    refuse_unknown(options, SETTING_NAMES + TABLE_OPTIONS)
+    given = {name: value for name, value in [*_settings(settings).items(), *options.items()] if value is not None}
+    table = {name: given.pop(name) for name in TABLE_OPTIONS if name in given}
+    return given, table
+
+
 def _settings(settings: Any) -> Mapping[str, Any]:
     if settings is None or isinstance(settings, Mapping):
         refuse_unknown(settings or (), SETTING_NAMES + TABLE_OPTIONS)
@@ -57,7 +63,7 @@ def _settings(settings: Any) -> Mapping[str, Any]:
     with named(os.fspath(settings)):
         text = ""
         for block in text_blocks(Path(settings), 2**20):
-            text += block
+            text += block.decode()
             if len(text) > limits.LINE_CHARACTERS:
                 raise InputError(f"the settings are past the limit of {limits.LINE_CHARACTERS:,} characters.")
         try:
@@ -113,7 +119,8 @@ def _open(file: File, name: str, table: dict[str, Any], whole_rounds: bool) -> S
     return read_delimited(file, table, whole_rounds)
 
 
-def write_trace(trace: Trace, path: str | os.PathLike[str], overwrite: bool) -> None:
+def writer_for(path: str | os.PathLike[str], overwrite: bool) -> Callable[[Trace, IO[bytes]], None]:
+    """Raises unless a trace can be written there. Call it before long work whose result is that trace."""
     name = os.fspath(path)
     suffix, zipped = _suffix(name), name.lower().endswith(".gz")
     if suffix in _JSONL_SUFFIXES:
@@ -130,8 +137,14 @@ def write_trace(trace: Trace, path: str | os.PathLike[str], overwrite: bool) -> 
         raise InputError(
             f"{name}: the name must end in .jsonl, .npz, .parquet, .csv or .tsv; .gz may follow the text formats."
         )
+    refuse_existing(path, overwrite)
+    return write
+
+
+def write_trace(trace: Trace, path: str | os.PathLike[str], overwrite: bool) -> None:
+    write = writer_for(path, overwrite)
     with atomic_write(path, overwrite) as scratch, scratch.open("wb") as file:
-        if zipped:
+        if os.fspath(path).lower().endswith(".gz"):
             with gzip.GzipFile("", "wb", 6, file, mtime=0) as stream:
                 write(trace, cast(IO[bytes], stream))
         else:

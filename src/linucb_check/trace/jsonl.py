@@ -77,8 +77,7 @@ class JsonLines(Source):
         """The objects of each block, and their line numbers."""
         line, decoder = 1, msgspec.json.Decoder(dict[str, Any])
         try:
-            for block in text_blocks(self.path, size):
-                data = block.encode()
+            for data in text_blocks(self.path, size):
                 count = count_lines(data)
                 # Only a block's last line can be long. Millions of lists would take seconds to decode.
                 last = data.rfind(b"\n", 0, -1) + 1
@@ -89,7 +88,7 @@ class JsonLines(Source):
                 except (msgspec.DecodeError, RecursionError):  # msgspec refuses NaN
                     records = []
                 regular = 0 < count == len(records)
-                yield (np.arange(line, line + count), records) if regular else self._one_by_one(block, line)
+                yield (np.arange(line, line + count), records) if regular else self._one_by_one(data.decode(), line)
                 line += count
         except LongLineError as error:
             raise InputError(f"line {line}: {error}") from None

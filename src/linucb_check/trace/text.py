@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zlib_ng import gzip_ng, zlib_ng
 
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.numbers import scalar
 
+_PIECE = 2**17  # text is decoded and searched in pieces that stay in the cache
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 CUT_OFF_REMEDY = "Pass --whole-rounds (whole_rounds=True in Python) to audit the whole rounds before it."
 
@@ -31,49 +33,56 @@ class CutOffError(InputError):
 
 
 class _UpToTheCut(io.RawIOBase):
-    """A gzip stream that gives all that precedes a cut, where `gzip` would drop the last read."""
+    """A gzip stream that gives all that precedes a cut."""
 
     def __init__(self, file: io.BufferedReader) -> None:
-        self.stream = gzip.GzipFile(fileobj=file)
-        self.cut = False
+        self.file, self.given, self.cut = file, 0, False
+        self.stream: gzip.GzipFile = gzip_ng.GzipFile(fileobj=file)  # type: ignore[no-untyped-call]
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         try:
-            return self.stream.readinto1(buffer)
+            self.given += (size := self.stream.readinto1(buffer))
         except EOFError:
-            self.cut = True
-            return 0
+            if self.cut:
+                return 0
+            # zlib-ng is twice as fast as gzip, but drops its whole last read.
+            self.file.seek(0)
+            self.stream, self.cut = gzip.GzipFile(fileobj=self.file), True
+            self.stream.seek(self.given)
+            return self.readinto(buffer)
+        return size
 
 
-def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[str]:
-    """Blocks of about `size` characters that end in "\\n". A last line that does not comes as a block of its own.
+def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[bytes]:
+    """UTF-8 blocks of about `size` characters that end in "\\n". A last line that does not is a block of its own.
 
-    Where a gzip stream is cut off, "" stands for the line that it was in.
+    Where a gzip stream is cut off, b"" stands for the line that it was in.
     """
     with path.open("rb") as file:
         unzipped = _UpToTheCut(file) if is_gzipped(path) else None
         stream = io.BufferedReader(unzipped, 2**16) if unzipped else file
         try:
             with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors) as text:
-                while block := text.read(size):
-                    block += text.readline(limits.LINE_CHARACTERS)
-                    if block.endswith("\n"):
-                        yield block
-                        continue
-                    end = block.rfind("\n") + 1
-                    if end:
+                while True:
+                    pieces = [text.read(min(size, _PIECE)).encode() for _ in range(0, size, _PIECE)]
+                    rest = text.readline(limits.LINE_CHARACTERS)
+                    if not (block := b"".join([*pieces, rest.encode()])):
+                        break
+                    if end := block.rfind(b"\n") + 1:
                         yield block[:end]
-                    if len(block) - end >= limits.LINE_CHARACTERS:
+                    if end == len(block):
+                        continue
+                    if len(rest) == limits.LINE_CHARACTERS:
                         raise LongLineError
                     if not (unzipped and unzipped.cut):
                         yield block[end:]
-        except (gzip.BadGzipFile, zlib.error) as error:
+        except (gzip.BadGzipFile, zlib.error, zlib_ng.error) as error:  # type: ignore[misc]
             raise InputError(f"the gzip data is damaged ({error}). Copy or compress the file again.") from None
         if unzipped and unzipped.cut:
-            yield ""
+            yield b""
 
 
 def is_gzipped(path: Path) -> bool:
@@ -82,12 +91,13 @@ def is_gzipped(path: Path) -> bool:
 
 
 def count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # several times as fast as bytes.count
+    codes = np.frombuffer(data, np.uint8)  # several times as fast as bytes.count
+    return sum(int(np.count_nonzero(codes[low : low + _PIECE] == 10)) for low in range(0, len(data), _PIECE))
 
 
 def starts_like_json(path: Path) -> bool:
     try:
-        return next(text_blocks(path, 256), "").lstrip().startswith("{")
+        return next(text_blocks(path, 256), b"").lstrip().startswith(b"{")
     except LongLineError as error:
         raise InputError(f"line 1: {error}") from None
 

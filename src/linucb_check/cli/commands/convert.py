@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from linucb_check.cli.settings import open_trace, trace_options
-from linucb_check.files import refuse_existing
 
 
 @click.command("convert", short_help="Write a trace in another format, losing nothing.")
@@ -19,7 +18,9 @@ def command(source: str, target: str, force: bool, **options: Any) -> None:
     OUT ends in .jsonl, .npz, .parquet, .csv or .tsv, and .gz may follow the text formats. A format that cannot hold
     the trace exactly is refused.
     """
-    refuse_existing(target, force)
+    from linucb_check.trace.formats import writer_for
+
+    writer_for(target, force)
     trace = open_trace(source, **options)
     trace.write(target, overwrite=force)
     for note in trace.notes:

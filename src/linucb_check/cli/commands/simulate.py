@@ -6,7 +6,6 @@ import click
 
 from linucb_check.cli.experiment import bandit_options, users_code
 from linucb_check.cli.settings import NUMBER
-from linucb_check.files import refuse_existing
 
 
 @click.command("simulate")
@@ -18,8 +17,9 @@ from linucb_check.files import refuse_existing
 def command(output: str, force: bool, **options: Any) -> None:
     """Run a reference LinUCB on a seeded linear bandit, and write its trace."""
     from linucb_check.simulation import simulate
+    from linucb_check.trace.formats import writer_for
 
-    refuse_existing(output, force)
+    writer_for(output, force)
     with users_code(options) as loaded:
         trace = simulate(**loaded)
     trace.write(output, overwrite=force)

@@ -14,7 +14,7 @@ from linucb_check.trace.chunk import PER_ACTION_FIELDS, Column, RoundError
 from linucb_check.trace.columns import TRUTH, make_column
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.numbers import EXACT_INTEGERS, Scalar, flat_numbers, scalar, shown
-from linucb_check.trace.tables.table import Cells, DecimalMark, is_list
+from linucb_check.trace.tables.table import Cells, DecimalMark, is_list, is_text
 from linucb_check.trace.text import parse_json
 
 Label = int | float | str
@@ -88,6 +88,20 @@ def distinct(cells: Cells, name: str, read: Callable[[Any], Any]) -> tuple[list[
     return results, codes
 
 
+def matching(cells: Cells, pattern: str) -> list[tuple[int, str]]:
+    """The row and the text of each cell that matches."""
+    if isinstance(cells, list):
+        matches = re.compile(pattern).match
+        return [(row, cell) for row, cell in enumerate(cells) if isinstance(cell, str) and matches(cell)]
+    if not is_text(cells.type):
+        return []
+    import pyarrow.compute as pc
+
+    texts = (_decoded(cells) if pa.types.is_dictionary(cells.type) else cells).cast(pa.large_string())
+    rows = pc.indices_nonzero(pc.match_substring_regex(texts, pattern))
+    return list(zip(rows.to_pylist(), texts.take(rows).to_pylist(), strict=True))
+
+
 def _decoded(cells: Cells) -> Cells:
     values = cells.dictionary
     return (values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values).take(cells.indices)
@@ -120,8 +134,10 @@ def _as_floats(cells: Cells) -> Numbers | None:
     with np.errstate(invalid="ignore"):
         floats = as_numpy(cells).astype(np.float64, copy=False)
     if cells.null_count:
-        floats = np.where(_present(cells), floats, 0.0)
-    return floats if pa.types.is_floating(cells.type) or np.abs(floats).max(initial=0) < EXACT_INTEGERS else None
+        floats = (floats.view(np.int64) * _present(cells)).view(np.float64)  # np.where would branch on each cell
+    if pa.types.is_integer(cells.type) and max(floats.max(initial=0), -floats.min(initial=0)) >= EXACT_INTEGERS:
+        return None
+    return floats
 
 
 def numbers(cells: Cells, name: str, mark: DecimalMark) -> tuple[Numbers, Flags]:
@@ -142,7 +158,9 @@ def read_nest(cell: Any) -> Any:
     if text.startswith("[") and "," not in text:
         text = re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", text)
         text = re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
-    return parse_json(re.sub(r"\binf\b", "Infinity", re.sub(r"\bnan\b", "NaN", text)))
+    if "n" in text:
+        text = re.sub(r"\binf\b", "Infinity", re.sub(r"\bnan\b", "NaN", text))
+    return parse_json(text)
 
 
 def holds_lists(cells: Cells) -> bool:

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
-from linucb_check.trace.batch import Indices
+from linucb_check.trace.batch import Flags, Indices
 from linucb_check.trace.numbers import EXACT_INTEGERS
 from linucb_check.trace.source import NO_ROUNDS, File
 from linucb_check.trace.tables.cells import GAPS, as_numpy, decimal_sign
@@ -44,9 +44,23 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         before = reader.line_num
 
 
+def _unquoted(data: bytes, sign: str) -> Flags:
+    """Where the sign stands outside quotes."""
+    codes = np.frombuffer(data, np.uint8)
+    found = codes == ord(sign)
+    return found & ~np.logical_xor.accumulate(codes == ord('"')) if b'"' in data else found
+
+
+def _too_wide(line: bytes, separator: str) -> bool:
+    if len(line) <= limits.COLUMNS:
+        return False
+    found = _unquoted(line, separator)
+    return int(np.count_nonzero(found[1:] > found[:-1] if separator == " " else found)) >= limits.COLUMNS
+
+
 def _cells(line: str, separator: str) -> list[str]:
     """A line on its own. Past the limit on columns, the rest is not split."""
-    if line.count(separator) > limits.COLUMNS and '"' not in line:
+    if _too_wide(line.encode(), separator):
         return line.split(separator, limits.COLUMNS)
     return next((row for _, row in _rows(line.strip(" "), separator)), [])
 
@@ -58,7 +72,7 @@ class Delimited(Table):
         """`knows` tells which names mark the header."""
         self.file, self.decimal, self.whole_rounds = file, decimal, whole_rounds
         self.skipped = 0  # lines up to and including the header
-        _, data = next(self._texts(_SAMPLE), (0, b""))
+        data = next(text_blocks(file.path, _SAMPLE, "backslashreplace"), b"")
         sample = data.decode()
         lines = sample.split("\n", _TITLE_LINES)[:_TITLE_LINES]
         if not sample.strip():
@@ -124,22 +138,25 @@ class Delimited(Table):
         try:
             for text in chain(text_blocks(self.file.path, size, "backslashreplace"), [None]):
                 if skip and text:
-                    *above, text = text.split("\n", skip)
+                    *above, text = text.split(b"\n", skip)
                     line, skip = line + len(above), skip - len(above)
                     if skip or not text:
                         continue
-                if text is None and not held:
-                    return
-                if text == "" and held:
+                if text == b"" and held:
                     yield np.arange(line, line := line + count_lines(held)), held
                     held = b""
-                data, held = held + (text or "").encode(), b""
+                data, held = held + (text or b""), b""
                 if text and b'"' in data and data.count(b'"') % 2 and len(data) < 4 * max(size, _SAMPLE):
-                    held = data
-                    continue
-                count = count_lines(data)
-                yield np.arange(line, line + count + (not data.endswith(b"\n"))), data
-                line += count
+                    end = _unquoted(data, "\n").tobytes().rfind(1) + 1
+                    data, held = data[:end], data[end:]
+                if data or text == b"":
+                    count = count_lines(data)
+                    lines = np.arange(line, line + count + (not data.endswith(b"\n")))
+                    # Only the last line can be longer than a block. Millions of cells would take seconds to split.
+                    if _too_wide(data[data.rfind(b"\n", 0, -1) + 1 :], self.separator):
+                        raise InputError(f"line {lines[-1]} is past the limit of {limits.COLUMNS:,} columns.")
+                    yield lines, data
+                    line += count
         except LongLineError as error:
             raise InputError(f"line {line}: {error}") from None
 

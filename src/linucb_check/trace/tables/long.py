@@ -44,8 +44,8 @@ class RoundNames:
             row = int(falls.argmax())
             raise RoundError(
                 row,
-                f"{self.name} falls from {shown(before[row])} to {shown(names[row])}. Sort the rows by it, and give "
-                "each run its own file; or ignore the column with --round ''.",
+                f"{self.name} falls from {shown(before[row])} to {shown(names[row])}. Sort the rows by it or, if a new "
+                "run starts here, give that its own file. If each row is a round, in order, pass --round ''.",
             )
         begins = names != before
         begins[0] |= self.last is None
@@ -63,10 +63,15 @@ def gather(rows: Iterable[Chunk], names: RoundNames, layout: Layout, notes: dict
     waiting: list[Chunk] = []  # the rows of a round that may go on
     for chunk in rows:
         firsts = np.flatnonzero(chunk.columns["begins"].values)
-        if len(firsts) and (waiting or firsts[-1]):
-            rounds = _rounds(joined([*waiting, chunk.part(0, int(firsts[-1]))]), start, layout)
-            yield rounds
-            start, waiting = start + rounds.size, []
+        if len(firsts):
+            low, high = int(firsts[0]), int(firsts[-1])
+            # The round that spans two chunks goes alone, so that only its rows are copied.
+            for parts in ([*waiting, chunk.part(0, low)], [chunk.part(low, high)]):
+                if any(part.size for part in parts):
+                    rounds = _rounds(joined(parts), start, layout)
+                    yield rounds
+                    start += rounds.size
+            waiting = []
         waiting.append(chunk.part(int(firsts[-1]), chunk.size) if len(firsts) else chunk)
         if problem := offer_past_limit(sum(part.size for part in waiting), layout.features):
             with located(start, waiting[0].lines):
@@ -93,14 +98,14 @@ def _rounds(rows: Chunk, start: int, layout: Layout) -> Chunk:
     with located(start, lines):
         order = _arm_order(rows, firsts, counts) if "arm" in rows.columns else slice(None)
         marks = rows.filled("chosen", False)
-        marked = np.add.reduceat(marks, firsts, dtype=np.intp)
-        if (wrong := marked != 1).any():
-            index = int(wrong.argmax())
-            raise RoundError(index, f"{marked[index]} of its {counts[index]} rows are marked as chosen. Mark one.")
         played, one = np.flatnonzero(marks), np.ones(len(firsts), np.intp)
+        if len(played) != len(firsts) or (played < firsts).any() or (played[:-1] >= firsts[1:]).any():
+            marked = np.add.reduceat(marks, firsts, dtype=np.intp)
+            index = int(np.argmax(marked != 1))
+            raise RoundError(index, f"{marked[index]} of its {counts[index]} rows are marked as chosen. Mark one.")
         columns = {
             "actions": Column(counts, rows.columns["context"].values[order]),
-            "chosen": Column(one, np.flatnonzero(marks[order]) - firsts),
+            "chosen": Column(one, (np.flatnonzero(marks[order]) if "arm" in rows.columns else played) - firsts),
         }
         if "scores" in rows.columns:
             scored = np.add.reduceat(rows.lengths("scores"), firsts)
@@ -109,7 +114,9 @@ def _rounds(rows: Chunk, start: int, layout: Layout) -> Chunk:
             column = rows.columns[name]
             source = played if name == "reward" else _row_with(column.present, played, firsts)
             present = column.present[source]
-            columns[name] = Column(present.astype(np.intp), column.values[column.starts[source[present]]])
+            all_used = np.count_nonzero(present) == len(column.values)
+            values = column.values if all_used else column.values[column.starts[source[present]]]
+            columns[name] = Column(present.astype(np.intp), values)
         if not (rewarded := rows.has("reward")[played]).all():
             raise RoundError(int(rewarded.argmin()), "reward is empty on the chosen row. Fill it in.")
     return Chunk(start, len(firsts), columns, lines)

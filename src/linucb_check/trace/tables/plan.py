@@ -16,6 +16,7 @@ from linucb_check.trace.tables.cells import Label, as_list, distinct, holds_list
 from linucb_check.trace.tables.long import RoundNames
 from linucb_check.trace.tables.roles import Roles, listed
 from linucb_check.trace.tables.table import Block, Table
+from linucb_check.trace.tables.totals import Totals
 from linucb_check.trace.text import CUT_OFF_REMEDY
 
 _SCALARS = (*FLAG_FIELDS, "radius", "beta", "det", "logdet")
@@ -58,7 +59,8 @@ class Plan:
 
         table.settle_mark([roles.reward, *(column for column in roles.features if column not in roles.one_hot)])
         whole = {name: roles.peek(name) for name in ("actions", "context", "action", "action_set", "scores", *_STATE)}
-        self.first = table.sample([*roles.used(), *(column for column in whole.values() if column is not None)])
+        telling = [roles.round, roles.chosen, *roles.features[:1], *roles.one_hot, *whole.values()]
+        self.first = table.sample([column for column in telling if column is not None] or [roles.reward])
         self.long = self._is_long()
         self._take_nested(whole)
         self.categories = self._categories()
@@ -70,6 +72,8 @@ class Plan:
         self._take_scores()
         self._take_state()
         self._refuse_unclear_order()
+        labels = [column for column in (roles.round, roles.chosen, self.arm, *roles.one_hot) if column is not None]
+        self.totals = Totals(table, roles, labels, settings.get("arm_labels", ()))
 
     def numeric_columns(self) -> list[int]:
         """Those that a text reader may take as floats at once, to judge by the first rows."""

@@ -97,10 +97,11 @@ class Tabular(Source):
         plan, roles = self.plan, self.plan.roles
         lookup = plan.arms.lookup() if plan.arms else {}
         step = max(1, _CHUNK_CELLS // layout.features)  # one-hot columns widen a block
-        for start, block in numbered_blocks(self.table, roles.used(), self.numeric):
+        for start, block in numbered_blocks(self.table, [*roles.used(), *plan.totals.patterns], self.numeric):
             for low in range(0, block.size, step):
                 part = block if block.size <= step else block.part(low, low + step)
                 with at_rows(self.table, part, start + low):
+                    plan.totals.refuse(part)
                     columns = self._columns(part, layout, lookup, names)
                 yield Chunk(start + low, part.size, columns, part.lines)
 
@@ -174,7 +175,7 @@ class Tabular(Source):
         for column, (_, filled) in zip(columns, parts, strict=True):
             _refuse_gaps(filled | ~present, self.plan.name(column), f"Log all of {field} or none, and NaN as nan")
         values = np.stack([values for values, _ in parts], axis=1) if len(parts) > 1 else parts[0][0]
-        values = values if present.all() else values[present]
+        values = values if present.all() else values.take(np.flatnonzero(present), axis=0)
         if self.table.nan_marks_gaps and not self.plan.long and (values != values).any():
             self.notes["nan"] = "NaN in a logged column is a finding. To mark it as not logged, use convert_dtypes()."
         lengths = present * (len(columns) if field == "scores" else 1)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from linucb_check.errors import InputError
+from linucb_check.trace import limits
 from linucb_check.trace.batch import Indices
 from linucb_check.trace.source import NO_ROUNDS, File, is_single_precision
 
@@ -61,6 +62,9 @@ class Table(ABC):
     def is_single_precision(self, column: int) -> bool:
         return False
 
+    def may_hold_text(self, column: int) -> bool:
+        return True
+
     def settle_mark(self, numeric: Collection[int]) -> None:  # noqa: B027 (only text has a decimal mark)
         """Learn the decimal mark from these columns."""
 
@@ -72,6 +76,11 @@ def _block_rows(cells_in_a_row: int, small: bool) -> int:
 
 def is_list(kind: Any) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def is_text(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
 def _is_short_float(kind: Any) -> bool:
@@ -86,13 +95,16 @@ class Parquet(Table):
 
     def __init__(self, file: File) -> None:
         self.file = file
-        self._row_cells: dict[str, int] | None = None
+        self._sizes: dict[str, int] = {}
         with self._opened() as parquet:
             self.schema, self.rows_hint = parquet.schema_arrow, parquet.metadata.num_rows
             self.names = self.schema.names
 
     def is_single_precision(self, column: int) -> bool:
         return _is_short_float(self.schema.field(column).type)
+
+    def may_hold_text(self, column: int) -> bool:
+        return is_text(self.schema.field(column).type) and self.names.count(self.names[column]) == 1
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -110,19 +122,27 @@ class Parquet(Table):
     def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Block]:
         names = [self.names[column] for column in columns]
         with self._opened() as parquet:
-            if self._row_cells is None:
-                self._row_cells = self._measure_row(parquet)
-            rows = _block_rows(sum(self._row_cells.get(name, 1) for name in names), small)
+            rows = _block_rows(sum(self._row_cells(parquet, column) for column in columns), small)
             for batch in parquet.iter_batches(rows, columns=names, use_threads=False):
                 batch.validate(full=True)
                 if batch.num_rows:
                     yield Block(batch.num_rows, {column: batch.column(self.names[column]) for column in columns})
 
-    def _measure_row(self, parquet: Any) -> dict[str, int]:
-        """The sizes of the first row's lists. The metadata has them too, but if it is damaged pyarrow aborts."""
-        lists = [field.name for field in self.schema if is_list(field.type)]
-        first = next(parquet.iter_batches(1, columns=lists, use_threads=False), None) if lists else None
-        return {} if first is None else {name: 1 + first.column(name).nbytes // 8 for name in lists}
+    def _row_cells(self, parquet: Any, column: int) -> int:
+        """The numbers in a cell, on average in the fullest row group. It reads none of them."""
+        name, kind = self.names[column], self.schema.field(column).type
+        if is_list(kind) and name not in self._sizes:
+            leaves = [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] == name]
+            size = 1
+            for number in range(parquet.num_row_groups):
+                # On damaged metadata `group.column` aborts the process, where a read of no rows raises.
+                next(parquet.reader.iter_batches(0, [number], leaves, use_threads=False), None)
+                group = parquet.metadata.row_group(number)
+                size = max(size, sum(group.column(leaf).num_values for leaf in leaves) // max(1, group.num_rows))
+            if size > (most := limits.ROUND_CELLS if is_list(kind.value_type) else limits.ACTIONS):
+                raise InputError(f"column {name} has {size:,} numbers in a row, which is past the limit of {most:,}.")
+            self._sizes[name] = size
+        return self._sizes.get(name, 1)
 
 
 class Frame(Table):
@@ -133,6 +153,8 @@ class Frame(Table):
         if self.is_pandas:
             levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
             self.frame = frame.reset_index(levels) if levels else frame
+            if self.frame.index.nlevels == 1 and self.frame.index.dtype.kind == "O":  # it may name a row of totals
+                self.frame = self.frame.assign(**{"(index)": self.frame.index})
             self.names = [str(name) for name in self.frame.columns]
         elif hasattr(frame, "__arrow_c_stream__"):
             self.frame = pa.table(frame)
@@ -147,6 +169,9 @@ class Frame(Table):
     def is_single_precision(self, column: int) -> bool:
         cells = self._cells(column, 0, 512)
         return is_single_precision(cells) if isinstance(cells, list) else _is_short_float(cells.type)
+
+    def may_hold_text(self, column: int) -> bool:
+        return isinstance(cells := self._cells(column, 0, 1), list) or is_text(cells.type)
 
     def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Block]:
         rows, total = _block_rows(len(columns), small), len(self.frame)
