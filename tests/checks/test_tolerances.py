@@ -30,6 +30,17 @@ def test_a_sound_implementation_passes(method, dtype, kind):
     assert (1e-9 if dtype == np.float64 else 1e-4) <= report["logged_W"].tolerance <= 1e-2
 
 
+@pytest.mark.parametrize("method", ["solve", "inverse", "cholesky", "sherman-morrison"])
+@pytest.mark.parametrize(("largest", "lam"), [(1000, 1), (10, 1e-6)])
+def test_features_of_very_different_sizes(method, largest, lam):
+    for seed in range(4):
+        actions = unit_actions(np.random.default_rng(seed), 40, 4, 8) * np.geomspace(1e-3, largest, 8)
+        run = play(method=method, actions=actions, lam=lam, L=None, alpha=1) | {"theta_star": None, "delta": None}
+        assert violations(audit(run)) == {}
+    run["theta"][-1] *= 1.001
+    assert violations(audit(run)) == {"logged_theta": 40}
+
+
 def test_a_learner_that_refreshes_in_batches_is_judged_on_its_stale_state():
     run = play(refresh=4, sigma=0.5)
     assert audit(run).status == "pass"
