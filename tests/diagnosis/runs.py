@@ -31,7 +31,7 @@ class Buggy:
             return self.alpha
         log = np.log2 if "log_base" in self.bugs else np.log
         ratio = np.prod([np.linalg.det(V / self.lam) for V in self.V])
-        sigma = 1 if "sigma_missing" in self.bugs else self.sigma
+        sigma = 1 if "sigma_missing" in self.bugs else 0.2 if "sigma_differs" in self.bugs else self.sigma
         rho = max(1, np.sqrt(self.lam) * self.m2 + sigma * np.sqrt(2 * log(1 / self.delta) + log(ratio)))
         return np.sqrt(rho) if "beta_is_radius" in self.bugs else rho
 
@@ -39,7 +39,7 @@ class Buggy:
         scores, radius = [], self.radius()
         for arm in range(self.arms):
             x, k = self.features(offer, arm), arm * self.disjoint
-            mean, u = x @ self.theta[k], x @ self.W[k] @ x
+            mean, u = x @ self.theta[k], x @ (self.V if "inverse_confused" in self.bugs else self.W)[k] @ x
             width = np.sqrt(1 + u if "bonus_plus_noise" in self.bugs else u)
             width = (
                 u if "bonus_not_rooted" in self.bugs else np.sqrt(width) if "bonus_rooted_twice" in self.bugs else width

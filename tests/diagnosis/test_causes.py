@@ -12,8 +12,9 @@ from linucb_check.testing.scenarios import SCENARIOS
 
 FIXED = {"lam": 0.4, "alpha": 1.3}
 THEOREM = {"lam": 0.4, "delta": 0.05, "m2": 0.5, "sigma": 0.5}
-OF_RADIUS = ["beta_is_radius", "log_base", "sigma_missing"]
-OF_ROUNDING = ["det_overflow", "lower_precision", "lost_definiteness"]
+OF_RADIUS = ["beta_is_radius", "log_base", "sigma_missing", "sigma_differs"]
+OF_ROUNDING = ["det_overflow", "lower_precision", "lost_definiteness", "accumulated_rounding"]
+OF_THE_LOG = ["logged_early", "not_copied"]
 USUAL = ("scores", "W", "theta")
 
 
@@ -22,7 +23,7 @@ def buggy(*bugs, log=USUAL, model="shared", **options):
     return play(partial(Buggy, bugs=bugs, model=model), log, model=model, **settings | options)
 
 
-@pytest.mark.parametrize("bug", [name for name in FAULTS if name not in OF_ROUNDING])
+@pytest.mark.parametrize("bug", [name for name in FAULTS if name not in OF_ROUNDING + OF_THE_LOG])
 def test_each_bug_is_named_and_no_other(bug):
     model = "disjoint" if bug in ("wrong_arm", "untrained_arm", "stale_theta", "forgetting", "log_base") else "shared"
     run = buggy(bug, model=model, log=("scores",) if bug == "intercept" else USUAL, arms=3)
@@ -54,6 +55,7 @@ def test_the_learner_of_each_form_is_diagnosed_as_that_form(name, form):
     [
         ("lam_differs", {"lam": 3.7}),
         ("alpha_differs", {"alpha": 0.35}),
+        ("sigma_differs", {"sigma": 0.2}),
         ("forgetting", {"gamma": 0.97}),
         ("undeclared_batches", {"period": 7}),
         ("update_missed", {"first_round": 9, "rounds": 4}),
@@ -155,6 +157,35 @@ def test_a_determinant_out_of_range(scale):
 def test_sherman_morrison_loses_definiteness(log):
     run = play(faulty_learner("lost_definiteness"), log, rounds=60, centre=20000, scale=40, **FIXED)
     assert set(causes(run, dtype="float32")) == {"lost_definiteness"}
+
+
+@pytest.mark.parametrize("early", [("V", "b", "W", "theta"), ("W", "theta")])
+def test_a_state_logged_before_the_update(early):
+    run = buggy(log=("V", "b", "W", "theta"))
+    start = {"V": 0.4 * np.eye(3), "W": np.eye(3) / 0.4, "b": np.zeros(3), "theta": np.zeros(3)}
+    assert set(causes(run, **{name: [start[name], *run[name][:-1]] for name in early})) == {"logged_early"}
+
+
+@pytest.mark.parametrize(("field", "name"), [("V", "W"), ("W", "V")])
+def test_a_matrix_logged_under_the_name_of_its_inverse(field, name):
+    run = buggy(log=(field,))
+    run[name] = run.pop(field)
+    assert set(causes(run)) == {"inverse_confused"}
+
+
+@pytest.mark.parametrize("rounds", [10, 1000])
+def test_one_array_logged_again_and_again(rounds):
+    run = buggy(log=("V", "theta"), rounds=rounds)
+    assert set(causes(run, V=run["V"][-1:] * rounds)) == {"not_copied"}
+    assert not causes(run, V=[2 * run["V"][-1]] * rounds)
+
+
+@pytest.mark.parametrize("method", ["sherman_morrison", "inverse"])
+@pytest.mark.parametrize(("centre", "rtol"), [(0, 1e-7), (200, None)])
+def test_float32_drifts(method, centre, rtol):
+    make = partial(SoundLearner, method=method, dtype="float32")
+    trace = lc.Trace(**play(make, ("W", "theta"), rounds=1500, centre=centre, **FIXED))
+    assert [cause.id for cause in lc.audit(trace, rtol=rtol).causes] == ["accumulated_rounding"]
 
 
 def test_a_late_failure_in_a_long_run_names_its_window():

@@ -67,6 +67,14 @@ def test_a_wrong_sign_is_not_blamed_on_rounding(centre, dtype):
     assert not causes(run, W=2 * np.array(run["W"]) - np.eye(3), dtype=dtype, policy="any")
 
 
+@pytest.mark.parametrize("field", ["W", "theta"])
+@pytest.mark.parametrize("centre", [0, 3])
+def test_a_slow_fault_in_float32_is_not_taken_for_drift(field, centre):
+    run = play(partial(SoundLearner, dtype="float32"), (field,), rounds=600, centre=centre, **FIXED)
+    growing = [value * np.float32(1 + 2e-7 * t * t) for t, value in enumerate(run[field])]
+    assert not causes(run, **{field: growing})
+
+
 def test_a_missing_floor_is_left_to_the_check():
     settings = {"lam": 0.4, "delta": 0.5, "m2": 0.1, "sigma": 0.1}
     assert not causes(

@@ -13,6 +13,7 @@ from linucb_check.testing.scenarios import SCENARIOS
 
 SHORT = [name for name in SCENARIOS if name != "long"]
 OF_ROUNDING = ["det_overflow", "lower_precision", "lost_definiteness"]
+ACTED_OUT = [name for name, fault in FAULTS.items() if fault.forms and name not in OF_ROUNDING]
 
 
 class ChoicesOnly:
@@ -47,7 +48,7 @@ def test_sound_learners_pass(method, dtype):
     assert dtype == "float32" or not result.limits
 
 
-@pytest.mark.parametrize("name", [name for name in FAULTS if name not in OF_ROUNDING])
+@pytest.mark.parametrize("name", ACTED_OUT)
 def test_each_fault_is_caught_and_named(name):
     error = drive(name, scenarios="plain")
     assert error.kind == "algorithm"
@@ -56,7 +57,7 @@ def test_each_fault_is_caught_and_named(name):
     assert error.result.fault.rounds <= 3
 
 
-@pytest.mark.parametrize("name", [name for name in FAULTS if name not in OF_ROUNDING])
+@pytest.mark.parametrize("name", [name for name in ACTED_OUT if name not in ("logged_early", "inverse_confused")])
 def test_each_fault_is_caught_from_choices_alone(name):
     error = drive(name, lambda make: partial(ChoicesOnly, make), scenarios=["untrained", "close_calls"])
     assert error.kind == "algorithm"

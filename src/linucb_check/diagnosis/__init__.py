@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.diagnosis import rounding
+from linucb_check.diagnosis import drift, rounding
 from linucb_check.diagnosis.comparison import Judge
 from linucb_check.diagnosis.evidence import Probes, Window, gather
 from linucb_check.diagnosis.explanation import Explanation, explain
@@ -41,9 +41,10 @@ def diagnose(trace: Trace, checks: Mapping[str, CheckResult], rtol: float | None
             if of_code:
                 names = set(probes.logged) - _RADII if own_radius else set(probes.logged)
                 causes += _causes(Search(judge, probes.only(names), declared), list(FAULTS))
+                causes = causes or _not_copied(window, probes, checks)
             if of_radius:  # the code's own radius is too small: is it the theorem's, got wrong?
                 search = Search(judge, probes.only(_RADII), replace(declared, rule="theorem"))
-                causes += _causes(search, ["beta_is_radius", "log_base", "sigma_missing"])
+                causes += _causes(search, ["beta_is_radius", "log_base", "sigma_missing", "sigma_differs"])
         except (ArithmeticError, np.linalg.LinAlgError):  # the run cannot be replayed in float64
             return []
     return list({cause.id: cause for cause in causes}.values())
@@ -67,7 +68,24 @@ def _causes(search: Search, names: list[str]) -> list[Cause]:
     if "lost_definiteness" in names and (says := rounding.lost_definiteness(search)):
         replayed = "Up to there, the log departs from a sound replay by no more than rounding allows."
         return [Cause("lost_definiteness", f"{says}. {replayed} {FAULTS['lost_definiteness'].remedy}")]
+    if "accumulated_rounding" in names and (says := drift.accumulated_rounding(search)):
+        return [Cause("accumulated_rounding", f"{says}. {FAULTS['accumulated_rounding'].remedy}")]
     return []
+
+
+def _not_copied(window: Window, probes: Probes, checks: Mapping[str, CheckResult]) -> list[Cause]:
+    """An array is the same in every probed round, is wrong in the first, and is right in some later round."""
+    same = []
+    for name in ("V", "b", "W", "theta"):
+        logged, check = probes.logged.get(name), checks.get(f"logged_{name}")
+        if logged and check is not None and 2 <= check.rounds_failing < check.rounds_judged:
+            values, rounds = logged.values[logged.present], window.rounds[probes.rows[logged.present]]
+            if len(values) > 2 and check.first_round == rounds[0] and (values == values[0]).all():
+                same.append(name)
+    if not same:
+        return []
+    says = f"Nothing changes in {_extent(window, probes.only(set(same)))}, and the value is that of a later round"
+    return [Cause("not_copied", f"{says}. {FAULTS['not_copied'].remedy}")]
 
 
 def _cause(name: str, form: Form, own: Explanation, found: list[Explanation], search: Search, extent: str) -> Cause:
@@ -96,7 +114,7 @@ def _fitted(form: Form, variant: Variant, search: Search) -> tuple[str, dict[str
     words = f"{value:.8g}"
     if not search.numeric and form.fitted != "period":
         words = f"{value:.3g} or thereabouts" if form.fitted != "gamma" else f"{value:.5g} or thereabouts"
-    if form.fitted == "lam" or (form.fitted == "alpha" and search.base.rule == "fixed"):
+    if form.fitted in ("lam", "sigma") or (form.fitted == "alpha" and search.base.rule == "fixed"):
         words += f", not the declared {getattr(search.base, form.fitted):.8g}"
     return words, {form.fitted: value}
 

@@ -30,7 +30,7 @@ class Explanation:
 
 
 def explain(search: Search, names: Iterable[str] = FAULTS) -> list[Explanation]:
-    """Rival explanations, or none. Two faults are tried together only when no single one will do."""
+    """Rival explanations, the simplest first. Two faults are tried together only when no single one will do."""
     if not len(search.wrong):
         return []
     names = list(names)
@@ -42,7 +42,7 @@ def explain(search: Search, names: Iterable[str] = FAULTS) -> list[Explanation]:
             return []
         if not found:
             found = _single(unfloored, [name for name in names if name in SCORING])
-    return _credible(search, found or _pairs(search, names))
+    return sorted(_credible(search, found or _pairs(search, names)), key=lambda one: one.freedom)
 
 
 def _single(search: Search, names: list[str]) -> list[Explanation]:
@@ -53,7 +53,8 @@ def _single(search: Search, names: list[str]) -> list[Explanation]:
             if (variant := _try(search, form)) and any(_mended(search, variant)):
                 found.append(Explanation(((name, form),), variant))
                 break
-    return found
+    named = {one.faults[0][0] for one in found}
+    return [one for one in found if named.isdisjoint(FAULTS[one.faults[0][0]].unless)]
 
 
 def _try(search: Search, form: Form) -> Variant | None:

@@ -17,9 +17,10 @@ class Form:
 @dataclass(frozen=True)
 class Fault:
     remedy: str
-    forms: tuple[Form, ...] = ()  # none for faults of rounding, which `rounding.py` recognises
+    forms: tuple[Form, ...] = ()  # none for faults that are known by their marks, such as those of rounding
     needs: dict[str, Any] = field(default_factory=dict)  # settings without which the first form does no harm
     scoring: bool = False  # it leaves the state alone, so it can be found beside a fault in the state
+    unless: tuple[str, ...] = ()  # special cases of it, which are named in its place
 
 
 def _form(says: str, **switches: Any) -> Form:
@@ -28,6 +29,7 @@ def _form(says: str, **switches: Any) -> Form:
 
 _THEOREM = {"radius_rule": "theorem"}
 _DISJOINT = {"model": "disjoint"}
+_STEADIER = "Scale and centre the features, raise λ, or compute in float64 and factorise V afresh (Cholesky)."
 
 FAULTS: dict[str, Fault] = {
     "lam_inverted": Fault(
@@ -86,6 +88,24 @@ FAULTS: dict[str, Fault] = {
             _form("θ̂ stays at 0", theta_lags="forever"),
         ),
     ),
+    "logged_early": Fault(
+        "Record the state as it stands after the round's update.",
+        (
+            _form("The state is logged before the update", early=("V", "b", "W", "theta", "det", "logdet")),
+            _form(
+                "The logged V and b are up to date, but what is computed from them dates from before the update",
+                early=("W", "theta", "det", "logdet"),
+            ),
+        ),
+    ),
+    "inverse_confused": Fault(
+        "V is λI + Σaaᵀ, often called A. W is its inverse, and the bonus is α·√(aᵀWa).",
+        (
+            _form("V is logged under the name `W`", confused="W"),
+            _form("The inverse of V is logged under the name `V`", confused="V"),
+            _form("The bonus is α·√(aᵀVa), with V not inverted", confused="bonus"),
+        ),
+    ),
     "forgetting": Fault(
         "Set the discount to 1: the theorem does not cover a learner that forgets.",
         (
@@ -125,6 +145,13 @@ FAULTS: dict[str, Fault] = {
             ),
             Form("The model is not refreshed after {value}", {}, "unrefreshed", (3, 4, 9, 10, 11, 17)),
         ),
+    ),
+    "sigma_differs": Fault(
+        "Declare the `sigma` that the code uses. It is a standard deviation, and 1 when it is left out.",
+        (Form("The radius uses σ = {value}", fitted="sigma", example=0.3),),
+        needs=_THEOREM,
+        scoring=True,
+        unless=("sigma_missing", "log_base"),
     ),
     "alpha_differs": Fault(
         "Multiply √(aᵀWa) by the declared radius, or declare the `alpha` that the code uses.",
@@ -217,8 +244,8 @@ FAULTS: dict[str, Fault] = {
         ),
         scoring=True,
     ),
+    "not_copied": Fault("Log a copy in each round, as `Recorder` does: `+=` changes the array that is already logged."),
     "lower_precision": Fault("Declare `dtype` as float32, or compute in float64."),
-    "lost_definiteness": Fault(
-        "Scale and centre the features, raise λ, or compute in float64 and factorise V afresh (Cholesky)."
-    ),
+    "lost_definiteness": Fault(_STEADIER),
+    "accumulated_rounding": Fault(_STEADIER),
 }

@@ -131,10 +131,14 @@ class Search:
         """Fit on a few rounds, then again with some of the rounds that the fit gets wrong."""
         if switch == "radius_factor" and variant.rule == "fixed":
             return  # a fit of alpha covers it
+        if switch == "sigma" and variant.rule != "theorem":
+            return
         first = self.judge.window.start + 1 + int(self.probes.rows[self.wrong[0]])
         # The search runs over a logarithm: of the value, or for γ of the rate of decay.
         start = -np.log(first + 20) if switch == "gamma" else np.log(getattr(variant, switch) or 1)
         best, used = start, self.screened
+        if switch == "sigma":  # the late rounds are the likeliest to be above the radius's floor of 1
+            used = np.union1d(used, self.wrong[-2:])
 
         def at(position: float, digits: int = 17) -> Variant:
             value = np.exp(-np.exp(position)) if switch == "gamma" else np.exp(position)
@@ -148,6 +152,8 @@ class Search:
                 parts = [part.ravel() for name, part in found.items() if (name == "choice") != self.numeric]
                 return np.clip(np.concatenate(parts), -1e6, 1e6)
 
+            if switch == "sigma" and self.numeric:  # under that floor there is no slope to follow
+                best = _bracket(lambda position: residual(position) ** 2, start, 8)
             best = _least_squares(residual, best) if self.numeric else _bracket(residual, start, min(self.effort, 16))
             if not self._passes(at(best), probes):
                 return

@@ -64,7 +64,7 @@ def _rerun(variant: Variant, window: Window, probes: Probes) -> Rerun:
         wanted["after"] = state(own, seen[probes.rows + 1])
         wanted["fresh"] = state(own, probes.rows + 1, batched=False) if variant.logs_fresh_sums else wanted["after"]
     states = np.unique(np.concatenate([part.ravel() for part in wanted.values()]))
-    if variant.theta_lags:
+    if variant.theta_lags or variant.early:
         states = np.union1d(states, states - (states % span > 0))
 
     blocks, counts = np.divmod(states, span)

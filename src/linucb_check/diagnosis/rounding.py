@@ -58,7 +58,7 @@ def lost_definiteness(search: Search) -> str | None:
     for name in ("V", "b"):  # plain sums keep their accuracy
         if name in probes.logged and search.baseline.wrong[name].any():
             return None
-    if W and not _steps_are_sound(search, first, replay.models.V[replay.after]):
+    if W and not steps_are_sound(search, first, replay.models.V[replay.after]):
         return None
     return (
         f"Rounding has cost W its positive definiteness by round {judge.window.rounds[probes.rows[first]]}, "
@@ -66,7 +66,7 @@ def lost_definiteness(search: Search) -> str | None:
     )
 
 
-def _steps_are_sound(search: Search, last: int, V: Floats) -> bool:
+def steps_are_sound(search: Search, last: int, V: Floats) -> bool:
     """Whether each logged W up to probe `last` is, but for rounding, an inverse of V or a Sherman–Morrison step."""
     window, base, logged = search.judge.window, search.base, search.probes.logged["W"]
     size = V.shape[1]

@@ -33,6 +33,7 @@ class Models:
     W: Floats
     theta: Floats  # as the scores use it
     logged_theta: Floats
+    older: Indices  # the place in the stack of each model before its latest update
     updates: Floats
     singular: Flags  # no inverse exists, and W is a stand-in
     conditioning: Floats  # ‖V‖/λ
@@ -89,6 +90,8 @@ class Variant:
     inner_product: bool = False
     free_intercept: bool = False
     theta_lags: Literal["", "both", "W", "b", "logged", "forever"] = ""
+    confused: Literal["", "V", "W", "bonus"] = ""  # where V and its inverse are taken for each other
+    early: tuple[str, ...] = ()  # fields that are logged before the update
     # The radius
     rule: str | None = _scoring("fixed")
     alpha: float = _scoring(1.0)
@@ -191,6 +194,7 @@ class Variant:
             W=W,
             theta=theta,
             logged_theta=theta[older] if self.theta_lags == "logged" else theta,
+            older=older,
             updates=updates,
             singular=~trained & self.free_intercept,
             conditioning=np.abs(V).sum(axis=2).max(axis=1) / (self.ridge * np.minimum(least, 1)),
@@ -202,12 +206,13 @@ class Variant:
     def outlook(self, models: Models, index: Indices, actions: Floats) -> Outlook:
         features = self.features(actions)
         by_block = features.reshape(*index.shape, -1, features.shape[2])
+        W = models.V if self.confused == "bonus" else models.W
         return Outlook(
             models=models,
             index=index,
             features=features,
             mean=np.vecdot(features, models.theta[index]),
-            variance=np.vecdot((by_block @ models.W[index]).reshape(features.shape), features),
+            variance=np.vecdot((by_block @ W[index]).reshape(features.shape), features),
             spread=np.vecdot(np.abs(features), models.theta_spread[index]),
             trained=np.broadcast_to(models.updates[index] > 0, features.shape[:2]),
             singular=np.broadcast_to(models.singular[index], features.shape[:2]),
@@ -245,6 +250,10 @@ class Variant:
 
     def state(self, name: str, models: Models, index: Indices, fresh: Indices) -> Floats:
         """A field as it would be logged after an update, with `det` as its logarithm. `fresh` ignores any batching."""
+        if name in self.early:
+            index = models.older[index]
+        if name == self.confused:
+            name = "W" if name == "V" else "V"
         if name in ("det", "logdet"):
             return self.in_range(models.logdet[index]) if name in self.overflows else models.logdet[index]
         if name in ("V", "b") and self.logs_fresh_sums:

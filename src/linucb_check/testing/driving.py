@@ -19,7 +19,7 @@ from linucb_check.testing.scenarios import SCENARIOS, Scenario, Script
 from linucb_check.testing.shrinking import as_code, shrink
 from linucb_check.trace import Trace
 
-_OF_ROUNDING = {"det_overflow", "lost_definiteness"}
+_OF_ROUNDING = {"det_overflow", "lost_definiteness", "accumulated_rounding"}
 # For the choices of a learner of unknown type, on ordinary data: several times what float32 loses there.
 _CHOICE_RTOL = 2e-4
 

@@ -157,6 +157,8 @@ def faulty_learner(cause: str, form: int = 0, **settings: Any) -> Callable[..., 
     """A factory, as `check_implementation` takes, of learners that commit a fault in one of its forms."""
     if cause not in FAULTS:
         raise InputError(f"there is no fault {cause!r}: use one of {', '.join(FAULTS)}")
+    if cause == "not_copied":
+        raise InputError("not_copied is a fault of the log, so no learner commits it")
     if not FAULTS[cause].forms:
         learner = _Widened if cause == "lower_precision" else SoundLearner
         return partial(learner, method="sherman_morrison", dtype="float32", **settings)

@@ -80,7 +80,8 @@ class Subject:
         except Exception as error:
             raise InputError(
                 f"{factory_call(arguments)} raised {type(error).__name__}: {error}. "
-                "The factory must take these keywords and return a new learner."
+                "The factory must take these keywords and return a new learner, "
+                f"as in `lambda {', '.join(arguments)}: MyLearner(...)`."
             ) from error
         for method in ("select(offer)", "update(chosen, offer, reward)"):
             if not callable(getattr(learner, method.partition("(")[0], None)):
