@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from linucb_check.sweeps import coverage as coverage
     from linucb_check.trace import Trace as Trace
     from linucb_check.trace import read_trace as read_trace
+    from linucb_check.views.runs import plot_runs as plot_runs
 
 __version__ = "0.1.0"
 
@@ -37,6 +38,7 @@ _HOMES = {
     "coverage": "sweeps",
     "audit_many": "sweeps",
     "count_operations": "cost",
+    "plot_runs": "views.runs",
 }
 _SUBMODULES = ("testing", "adapters")
 

@@ -36,6 +36,7 @@ _QUANTITIES: dict[tuple[Need, ...], tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 _BANDS = ("error", "double_bonus", "regret")  # their least values are kept too
 _LOGGED_AS = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
+_SUMS = ("logged_b", "logged_theta", "logged_scores")  # allowed more than the tolerance, since their terms cancel
 IMPLEMENTATION = tuple(id for id, check in CHECKS.items() if check.group == "implementation")
 
 
@@ -44,7 +45,7 @@ class Spans:
     """Consecutive spans of rounds. A value is NaN in a span where the trace cannot give it.
 
     The keys are the names in `Quantities`; `conditioning`; and each implementation check's id, for its relative
-    error, with `tolerance` for what they allow.
+    error, with `tolerance` for what they allow. Where a check allows more, `ID_plain` is the error without that credit.
     """
 
     last_round: Indices
@@ -128,6 +129,9 @@ def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, An
                     error[~asked] = np.nan
                 np.minimum(error, allowed, out=error, where=outcome.holds)  # finer arithmetic may have proved it
                 worst = error if worst is None else np.fmax(worst, error)
+                if id in _SUMS and comparison.sides:
+                    plain = _largest(comparison.left.lo) / _largest(abs(comparison.sides[1].hi))
+                    yield f"{id}_plain", np.where(outcome.judged & np.isfinite(plain), plain, np.nan), False
         if worst is not None:
             if np.count_nonzero(outcome.fails):
                 worst[broken_rounds(audit, id)] = np.inf

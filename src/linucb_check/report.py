@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from linucb_check import __version__
 from linucb_check.command_line import command, flags_for
-from linucb_check.envelope import Envelope
+from linucb_check.envelope import IMPLEMENTATION, Envelope
 from linucb_check.results import EXIT_CODES, Cause, CheckResult, Findings, Verdict
 from linucb_check.summary import summary
 from linucb_check.trace import Trace
@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from linucb_check.views.explain import Explanation
 
 REPORT_FORMAT = 1
-UNKNOWN_CAUSE = "The cause is unknown: no known fault reproduces this trace."
+UNKNOWN_CAUSE = (
+    "The cause is unknown: no known fault reproduces this trace."
+    " Check that the settings are those of the code. The more of its scores and state you log, the more can be told."
+)
 _NO_FAULT = ("range", "confidence")  # hypotheses about the world: no code is to blame when they fail
 Path = str | os.PathLike[str]
 
@@ -74,6 +77,13 @@ class Report(Findings):
         """The status in a sentence, with what was not looked at."""
         return summary(self, self.problems)
 
+    @property
+    def drift(self) -> dict[str, float]:
+        """The largest relative error of each logged value, by its check's id. These are estimates, not proofs."""
+        worst = self.envelope.spans(1).high
+        logged = (id for id in IMPLEMENTATION if id.startswith("logged_") and id in worst)
+        return {id: float(max(worst[id][0], worst.get(f"{id}_plain", [0])[0])) for id in logged}
+
     @cached_property
     def digest(self) -> str:
         """The SHA-256 of the input, taken when first asked for."""
@@ -107,7 +117,8 @@ class Report(Findings):
         lines = [f"{check.id} is {check.verdict}. {check.message}" for check in checks]
         lines += [f"Cause ({cause.id}): {cause.message}" for cause in self.causes] + self.notes
         rounds = [check.first_round for check in checks if check.first_round]
-        return "\n".join(lines + [f"To see that round: {self.explain_command(round)}" for round in rounds[:1]])
+        source = ", where report = lc.audit(trace)" * (self.flags is None)  # an assertion leaves no report at hand
+        return "\n".join(lines + [f"To see that round: {self.explain_command(round)}{source}" for round in rounds[:1]])
 
     def raise_for_status(self) -> None:
         """Raise AssertionError unless the status is `pass`."""

@@ -87,3 +87,30 @@ def test_a_notebook_gets_no_whole_page_and_the_users_style_changes_nothing(faili
     assert "<html" not in fragment
     with matplotlib.rc_context({"axes.facecolor": "black", "text.usetex": True}):
         assert fragment in failing.to_html()
+
+
+def test_many_runs_share_a_figure_with_their_median():
+    reports = [lc.audit(lc.simulate(dim=2, arms=3, rounds=rounds, seed=rounds)) for rounds in (40, 50, 60)]
+    regret, confidence = lc.plot_runs(iter(reports)).axes
+    (median,) = [line for line in regret.lines if line.get_label() == "regret"]
+    at_40 = sorted(lc.audit(report.trace.head(40)).values["regret"][1] for report in reports)
+    assert (median.get_xdata()[-1], median.get_ydata()[-1]) == pytest.approx((40, at_40[1]))
+    assert len(confidence.lines) == 2 * (3 + 1)
+    for wrong in ([], [reports[0].trace]):
+        with pytest.raises(lc.InputError, match="plot_runs"):
+            lc.plot_runs(wrong)
+
+
+def test_a_drift_within_tolerance_is_reported():
+    W = [[[1 / (1 + t) * (1 + 3e-5 * (t == 7))]] for t in range(1, 11)]
+    report = lc.audit(lc.Trace(action=[[1.0]] * 10, reward=[0] * 10, W=W, lam=1, policy="any", dtype="float32"))
+    assert report.status == "pass"
+    assert report.drift == pytest.approx({"logged_W": 3e-5}, rel=1e-3)
+    assert "Largest drift, relative: W 3e-05." in str(report)
+
+
+@pytest.mark.parametrize("rtol", [None, 1e-7])
+def test_the_drift_of_a_sum_that_cancels_is_relative_to_the_sum(rtol):
+    run = {"action": [[1.0]] * 2, "reward": [1000, -999], "b": [[1000], [1.0001]]}
+    report = lc.audit(lc.Trace(**run, lam=1, policy="any", dtype="float32"), rtol=rtol)
+    assert report.drift == pytest.approx({"logged_b": 1e-4}, rel=1e-3)

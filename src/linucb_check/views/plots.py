@@ -22,12 +22,12 @@ SPANS = 600
 PANEL_INCHES = (4.4, 2.9)
 _LARGEST = 1e300  # matplotlib's own arithmetic overflows beyond this
 # Okabe and Ito's colours, which stay apart under colour blindness. Red is kept for failures.
-_BLACK, _BLUE, _SKY, _GREEN, _ORANGE, _PURPLE = "#1c2430", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
+BLACK, BLUE, SKY, GREEN, ORANGE, PURPLE = "#1c2430", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
 _RED, _AMBER, _GREY = "#c62828", "#b26a00", "#8a94a0"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_LINKS = {"regret": _BLACK, "√(t·Σr²)": _SKY, "by widths": _GREEN, "regret bound": _BLUE, "final bound": _PURPLE}
+_LINKS = {"regret": BLACK, "√(t·Σr²)": SKY, "by widths": GREEN, "regret bound": BLUE, "final bound": PURPLE}
 _ERRORS = dict(
-    zip(IMPLEMENTATION, ("#444444", _GREY, _SKY, _GREEN, _BLUE, _PURPLE, _ORANGE, "#7b5c3e", "#6a51a3"), strict=True)
+    zip(IMPLEMENTATION, ("#444444", _GREY, SKY, GREEN, BLUE, PURPLE, ORANGE, "#7b5c3e", "#6a51a3"), strict=True)
 )
 
 
@@ -41,8 +41,12 @@ class Panel:
     checks: tuple[str, ...] = ()  # whose failing rounds it marks
 
 
+def drawable(values: Any) -> Any:
+    return np.where(abs(values) < _LARGEST, values, np.nan)
+
+
 def _line(axes: Axes, spans: Spans, values: Any, label: str, colour: str, style: str = "-") -> None:
-    drawn = np.where(abs(values) < _LARGEST, values, np.nan)
+    drawn = drawable(values)
     # A value between two gaps has no line to lie on.
     known = np.pad(np.isfinite(drawn) & ((drawn > 0) | (axes.get_yscale() != "log")), 1)
     alone = known[1:-1] & ~known[:-2] & ~known[2:]
@@ -70,15 +74,18 @@ def _power_of_ten(value: float, _position: int) -> str:
     return f"{value:g}" if 0.01 <= value <= 1000 else "10" + f"{np.log10(value):.0f}".translate(_SUPERSCRIPTS)
 
 
-def _logarithmic(axes: Axes) -> None:
+def logarithmic(axes: Axes) -> None:
     axes.set_yscale("log", nonpositive="mask")
     axes.yaxis.set_major_locator(LogLocator(numticks=7))
     axes.yaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(FuncFormatter(_power_of_ten))
 
 
-def _whole_decades(axes: Axes) -> None:
-    """So that the axis has labels, however little the curves move."""
+def fit_height(axes: Axes) -> None:
+    """From 0; or whole decades, so that a logarithmic axis has labels however little the curves move."""
+    if axes.get_yscale() != "log":
+        axes.set_ylim(bottom=0)
+        return
     ends = np.array([axes.dataLim.minposy, axes.dataLim.y1])
     low, high = np.log10(ends).clip(-300, 300) if np.isfinite(ends).all() and ends[1] > 0 else (0.5, 0.5)
     axes.set_ylim(10 ** np.floor(low - 1e-6), 10 ** np.ceil(high + 1e-6))
@@ -96,36 +103,36 @@ def _failures(axes: Axes, spans: Spans, report: "Report") -> None:
 
 
 def _regret(axes: Axes, spans: Spans, report: "Report") -> None:
-    _logarithmic(axes)
+    logarithmic(axes)
     for link in reversed(chain(spans)):
         _line(axes, spans, link.values, link.name, _LINKS[link.name])
-    _series(axes, spans, "regret_certificate", "certificate", _ORANGE, "--")
+    _series(axes, spans, "regret_certificate", "certificate", ORANGE, "--")
 
 
 def _round_regret(axes: Axes, spans: Spans, report: "Report") -> None:
     bonus = spans.high["double_bonus"]
     if np.nanmax(bonus[:8], initial=0) > 30 * np.nanmax(bonus[-8:], initial=0) > 0:  # or all but the start looks flat
-        _logarithmic(axes)
-    _band(axes, spans, "double_bonus", "2√βₜ√uₜ", _BLUE)
-    _band(axes, spans, "regret", "rₜ", _BLACK)
+        logarithmic(axes)
+    _band(axes, spans, "double_bonus", "2√βₜ√uₜ", BLUE)
+    _band(axes, spans, "regret", "rₜ", BLACK)
 
 
 def _confidence(axes: Axes, spans: Spans, report: "Report") -> None:
-    _series(axes, spans, "rho", "ρₜ", _BLUE)
+    _series(axes, spans, "rho", "ρₜ", BLUE)
     if "radius" in spans.high and not np.array_equal(spans.high["radius"], spans.high.get("rho", ())):
-        _series(axes, spans, "radius", "√βₜ", _ORANGE, "--")
-    _band(axes, spans, "error", "eₜ", _BLACK)
+        _series(axes, spans, "radius", "√βₜ", ORANGE, "--")
+    _band(axes, spans, "error", "eₜ", BLACK)
 
 
 def _potential(axes: Axes, spans: Spans, report: "Report") -> None:
-    _line(axes, spans, 2 * spans.high["trace_bound"].clip(max=_LARGEST), "2·trace bound", _PURPLE)
-    _line(axes, spans, 2 * spans.high["log_ratio"].clip(max=_LARGEST), "2·log(Dₜ/D₀)", _BLUE)
-    _series(axes, spans, "potential", "Σmin{1, u}", _BLACK)
+    _line(axes, spans, 2 * spans.high["trace_bound"].clip(max=_LARGEST), "2·trace bound", PURPLE)
+    _line(axes, spans, 2 * spans.high["log_ratio"].clip(max=_LARGEST), "2·log(Dₜ/D₀)", BLUE)
+    _series(axes, spans, "potential", "Σmin{1, u}", BLACK)
 
 
 def _error(axes: Axes, spans: Spans, report: "Report") -> None:
-    _logarithmic(axes)
-    _series(axes, spans, "tolerance", "tolerance", _BLACK, "--")
+    logarithmic(axes)
+    _series(axes, spans, "tolerance", "tolerance", BLACK, "--")
     for id, colour in _ERRORS.items():
         _series(axes, spans, id, id.removeprefix("logged_"), colour)
     if not any((spans.high[id] > 0).any() for id in _ERRORS if id in spans.high):
@@ -133,8 +140,8 @@ def _error(axes: Axes, spans: Spans, report: "Report") -> None:
 
 
 def _conditioning(axes: Axes, spans: Spans, report: "Report") -> None:
-    _logarithmic(axes)
-    _series(axes, spans, "conditioning", "‖Vₜ‖/λ, at most", _BLACK)
+    logarithmic(axes)
+    _series(axes, spans, "conditioning", "‖Vₜ‖/λ, at most", BLACK)
 
 
 _NO_IMPLEMENTATION = "a choice or a logged value to check"
@@ -212,24 +219,43 @@ def _mark_failures(axes: Axes, spans: Spans, report: "Report", checks: Sequence[
             )
 
 
+def frame(axes: Axes, rounds: int) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if rounds >= 10_000 else "{x:.0f}")
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter("{x:.4g}")
+    axes.set_xlim(-0.01 * rounds, 1.01 * rounds)
+    axes.set_xlabel("round")
+    axes.grid(axis="y", color=_GREY, alpha=0.25, linewidth=0.5)
+
+
+def legend(axes: Axes, title: str | None = None) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(
+            title=title, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, handlelength=1.4
+        )
+
+
+def titled_panels(names: Sequence[str]) -> tuple[Figure, dict[str, Axes]]:
+    columns = min(2, len(names))
+    rows = -(-len(names) // columns)
+    empty = _Shown(figsize=(1.25 * columns * PANEL_INCHES[0], rows * PANEL_INCHES[1]), layout="constrained")
+    return empty, {
+        name: empty.add_subplot(rows, columns, place, label=name, title=PANELS[name].title)
+        for place, name in enumerate(names, 1)
+    }
+
+
 def draw(name: str, axes: Axes, spans: Spans, report: "Report") -> None:
     """All but the title and the legend."""
     panel = PANELS[name]
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep="") if report.rounds >= 10_000 else "{x:.0f}")
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter("{x:.4g}")
+    frame(axes, report.rounds)
     with np.errstate(all="ignore"):
         panel.draw(axes, spans, report)
-    if axes.get_yscale() == "log":
-        _whole_decades(axes)
-    elif name != "failures":
-        axes.set_ylim(bottom=0)
+    if name != "failures":
+        fit_height(axes)
     _mark_failures(axes, spans, report, panel.checks)
-    axes.set_xlim(-0.01 * report.rounds, 1.01 * report.rounds)
-    axes.set_xlabel("round")
-    axes.grid(axis="y", color=_GREY, alpha=0.25, linewidth=0.5)
 
 
 def figure(report: "Report", names: Sequence[str]) -> Figure:
@@ -240,15 +266,10 @@ def figure(report: "Report", names: Sequence[str]) -> Figure:
             raise InputError(f"there is no panel {name!r}; the panels are {', '.join(PANELS)}")
         if name not in available(spans):
             raise InputError(f"the panel {name} needs {PANELS[name].lacking}")
-    names = names or available(spans)
-    columns = min(2, len(names))
-    rows = -(-len(names) // columns)
-    drawn = _Shown(figsize=(1.25 * columns * PANEL_INCHES[0], rows * PANEL_INCHES[1]), layout="constrained")
-    for place, name in enumerate(names, 1):
-        axes = drawn.add_subplot(rows, columns, place, label=name, title=PANELS[name].title)
+    drawn, panels = titled_panels(list(dict.fromkeys(names)) or available(spans))
+    for name, axes in panels.items():
         draw(name, axes, spans, report)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, handlelength=1.4)
+        legend(axes)
     return drawn
 
 

@@ -75,6 +75,8 @@ def _figures(report: "Report") -> Iterator[Text]:
     values = {label: report.values[name][1] for name, label in wording.VALUES.items() if name in report.values}
     if values:
         yield _line(", ".join(f"{label} {wording.figure(value)}" for label, value in values.items()).capitalize() + ".")
+    if drift := ", ".join(f"{id.removeprefix('logged_')} {error:.1g}" for id, error in report.drift.items()):
+        yield _line(f"Largest drift, relative: {drift}.")
     errors = " Largest relative errors:" * bool(report.distances)
     yield _line(f"Dimension {report.dimension}. Rounds decided: {wording.rungs(report)}.{errors}")
     yield from (_line(f"  {line}") for line in wording.side_by_side(report))

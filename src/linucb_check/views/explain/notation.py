@@ -58,6 +58,8 @@ def _short(value: fmpq) -> str | None:
     try:
         return _plain(Context(_SHORT_DECIMAL, traps=[Inexact]).divide(int(value.p), int(value.q)))
     except Inexact:
+        if int(value.q).bit_count() == 1:  # a float, which is hard to compare with its neighbours as a fraction
+            return None
         return str(value) if value.p.bit_length() + value.q.bit_length() <= _SHORT_FRACTION else None
 
 
