@@ -56,6 +56,36 @@ def test_flags_reach_every_file():
     assert [file["violated"] for file in json.loads(result.stdout)["files"]] == [{"feature_norm": 1}] * 2
 
 
+@pytest.mark.parametrize("flags", ["--lam -1", "--digits 0", "--rtol x", "--settings missing.json", "--theta-star a,b"])
+def test_a_bad_flag_is_one_message(flags):
+    result = CliRunner().invoke(main, ["audit", "runs", "--json", *flags.split()])
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+
+
+def test_files_with_one_finding_share_a_line_in_the_order_of_their_numbers():
+    Path("tables").mkdir()
+    for number in (1, 2, 3, 10, 11):
+        Path(f"tables/{number}.csv").write_text("x0,reward\n1,0\n")
+    text = str(lc.audit_many("tables", jobs=1)).replace("\\", "/")
+    assert "tables/1.csv, tables/2.csv, tables/3.csv and 2 more: the setting lam" in text
+    assert text.count("the setting lam") == 1
+
+
+def test_a_failing_file_comes_with_the_command_that_explains_it():
+    summary = lc.audit_many(["runs/good.jsonl", "runs/wrong.jsonl"], jobs=1, settings={"L": 5})
+    good, wrong = summary.files
+    assert good.explain is None
+    assert wrong.explain in str(summary)
+    assert "--L 5" in wrong.explain
+    assert CliRunner().invoke(main, wrong.explain.removeprefix("linucb-check")).exit_code == 0
+
+
+def test_traces_in_memory():
+    traces = [lc.simulate(rounds=5), lc.read_trace("runs/wrong.jsonl")]
+    files = lc.audit_many(traces, jobs=2).files
+    assert [(file.name, file.status) for file in files] == [("run 1", "pass"), ("runs/wrong.jsonl", "fail")]
+
+
 def test_a_file_named_twice_is_one_run():
     assert lc.audit_many(["runs/more", "./runs/more/good.npz"]).confidence.runs == 1
 

@@ -251,3 +251,9 @@ def test_a_trace_remembers_how_it_was_read(saved):
     }
     assert lc.read_trace(path, settings={"sigma": 2}).read_options == {"sigma": 2}
     assert trace.with_settings(sigma=None).read_options is None
+
+
+def test_simulate_refuses_a_bad_name_before_it_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("linucb_check.simulation.simulate", None)
+    result = CliRunner().invoke(main, ["simulate", "-o", str(tmp_path / "run.xlsx")])
+    assert (result.exit_code, "must end in .jsonl" in result.stderr) == (2, True)

@@ -163,3 +163,18 @@ def test_head_settings_pickle_and_digest(rounds_of):
     other = lc.Trace(**SOUND | {"reward": [1, 0, 2]}, theta_star=["1/3", 0.5])
     assert trace.digest() == same.digest()
     assert len({trace.digest(), changed.digest(), other.digest()}) == 3
+
+
+@pytest.mark.parametrize(("name", "ours"), [("theta_hat", "theta"), ("A_inv", "W"), ("arm", "chosen"), ("R", "sigma")])
+def test_a_name_from_elsewhere_gets_ours(name, ours):
+    with pytest.raises(lc.InputError, match=rf"Did you mean {ours}\?"):
+        lc.Trace(**{name: 1})
+
+
+def test_a_tensor_that_refuses_to_be_an_array():
+    class Tensor:
+        def __array__(self, dtype=None, copy=None):
+            raise RuntimeError("use detach()")
+
+    with pytest.raises(lc.InputError, match=r"Tensor cannot be read.*detach"):
+        lc.Trace(action=Tensor(), reward=[0], lam=1, alpha=1)

@@ -237,10 +237,12 @@ def test_a_row_of_totals_is_named(label, suffix, saved, tmp_path):
         lc.audit(source, **DISJOINT)
 
 
-@pytest.mark.parametrize("options", [{"round": "day"}, {"one_hot": "day"}, {"chosen": "day"}])
+@pytest.mark.parametrize(
+    "options", [{"round": "day"}, {"one_hot": "day"}, {"chosen": "day"}, {"theta_star": [[1]] * 3}]
+)
 def test_a_total_is_not_a_round_name_a_category_or_an_arm(options, saved):
     with pytest.raises(lc.InputError, match="line 5: column day says 'Total'"):
-        lc.audit(saved("run.csv", DAYS + "Total,6,3,2\n"), **DISJOINT, **options)
+        lc.audit(saved("run.csv", DAYS + "Total,6,7,2\n"), **DISJOINT, **options)
 
 
 def test_totals_in_an_index_and_subtotals_between_rows(saved):

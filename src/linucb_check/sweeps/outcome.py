@@ -20,19 +20,23 @@ class Outcome:
     causes: list[str] = field(default_factory=list)
     delta: float | None = None
     left_confidence_set: bool | None = None  # None when the audit could not say
+    explain: str | None = None  # the command that shows the first violation
 
     @classmethod
     def of(cls, name: str, report: "Report") -> Self:
         delta = report.trace.settings.delta
+        violated = {id: check.first_round for id, check in report.checks.items() if check.verdict == "violated"}
+        first = min((check.first_round or 1 for check in report.problems), default=None) if report.exit_code else None
         return cls(
             name=name,
             status=str(report.status),
             message=report.summary,
             rounds=report.rounds,
-            violated={id: check.first_round for id, check in report.checks.items() if check.verdict == "violated"},
+            violated=violated,
             causes=[cause.id for cause in report.causes],
             delta=None if delta is None else float(delta),
             left_confidence_set={"proved": False, "violated": True}.get(report["confidence"].verdict),
+            explain=report.explain_command(first) if first and report.audit_command else None,
         )
 
     def to_dict(self) -> dict[str, Any]:

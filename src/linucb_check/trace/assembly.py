@@ -128,7 +128,10 @@ class _Offer:
             chosen = chosen * self.offered
         _refuse(
             chosen >= count,
-            lambda t: f"chosen is {chosen[t]}, but with {count[t]} actions it must be from 0 to {count[t] - 1}.",
+            lambda t: (
+                f"chosen is {chosen[t]}, but with {count[t]} actions it must be from 0 to {count[t] - 1}."
+                + " If the indices count from 1, subtract 1." * int(chosen[t] == count[t])
+            ),
         )
         both = chunk.has("action") & self.offered
         if not both.any():

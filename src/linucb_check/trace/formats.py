@@ -82,6 +82,8 @@ def _file(name: str) -> File:
         return File(sys.stdin.buffer)
     if Path(name).is_file():
         return File(Path(name))
+    if Path(name).is_dir():
+        raise InputError("this is a folder. Name one trace, or audit them all with linucb_check.audit_many.")
     with open(name, "rb") as pipe:
         return File(pipe)
 

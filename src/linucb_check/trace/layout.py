@@ -153,6 +153,7 @@ def _features(first_round: Mapping[str, tuple[int, ...]]) -> int:
                 return max(shape)  # a row or column vector
             if len(shape) < axes or not all(shape):
                 form = "a list of actions, each a list of numbers" if axes == 2 else "a list of numbers"
-                raise RoundError(0, f"{name} must be {form}, but has shape {shown(shape)}.")
+                hint = "" if shape else " The index played goes in chosen."
+                raise RoundError(0, f"{name} must be {form}, but has shape {shown(shape)}.{hint}")
             return shape[axes - 1]
     raise RoundError(0, "there are no features. Give actions, context or action.")

@@ -105,7 +105,10 @@ def unwrapped(values: Any) -> Any:
     if isinstance(values, list | tuple | str | bytes | np.generic):
         return values
     if hasattr(values, "__array__"):
-        return np.asarray(values)
+        try:
+            return np.asarray(values)
+        except (RuntimeError, TypeError) as error:  # as from a tensor with a gradient, or on a GPU
+            raise InputError(f"a {type(values).__name__} cannot be read as an array ({error})") from None
     if hasattr(values, "tolist"):
         return values.tolist()
     return list(values) if isinstance(values, Sequence) else values

@@ -50,7 +50,21 @@ CHOICES = {
 # These describe the offer, which reaches the engine in the batches and not in `Settings`.
 OFFER_SETTINGS = ("actions", "action_set", "arm_labels")
 SETTING_NAMES = (*Settings.__dataclass_fields__, *OFFER_SETTINGS)
-_USUAL_NAMES = {"lambda": "lam", "l2_lambda": "lam", "λ": "lam", "k": "arms", "n_arms": "arms", "l": "L", "s": "m2"}
+_OTHER_NAMES = {  # as papers and libraries have them, in lower case
+    "lam": "lambda lambda_ l2_lambda λ l2 reg ridge",
+    "alpha": "beta radius",
+    "sigma": "r noise",
+    "arms": "k n_arms",
+    "L": "l",
+    "m2": "s",
+    "theta_star": "true_theta theta_true",
+    "theta": "theta_hat",
+    "chosen": "arm",
+    "actions": "x features",
+    "scores": "ucb ucbs",
+    "V": "a",
+    "W": "a_inv ainv v_inv vinv",
+}
 
 
 def flag(name: str) -> str:
@@ -61,7 +75,8 @@ def refuse_unknown(names: Iterable[str], known: Sequence[str] = SETTING_NAMES) -
     for name in names:
         if name not in known:
             folded = str(name)[:100].lower()
-            near = [_USUAL_NAMES[folded]] if folded in _USUAL_NAMES else get_close_matches(folded, known, 1, 0.65)
+            near = [ours for ours in known if folded in _OTHER_NAMES.get(ours, "").split()]
+            near = near or get_close_matches(folded, known, 1, 0.65)
             remedy = f"Did you mean {near[0]}?" if near else f"The names are {', '.join(known)}."
             raise InputError(f"unknown setting {shown(name)}. {remedy}")
 
@@ -130,14 +145,14 @@ def complete_settings(parsed: Mapping[str, Any], features: int) -> Settings:
     """Fill in the defaults, and check the settings against one another and the number of features."""
     values = {name: value for name, value in parsed.items() if name not in OFFER_SETTINGS}
     if "lam" not in values:
-        raise InputError("the setting lam, the regulariser λ in V_0 = λI, is missing. Give it, as in --lam 1.")
+        raise InputError("the setting lam, the regulariser λ in V_0 = λI, is missing. Give it, as --lam 1 or lam=1.")
     if "delta" in values and "m2" not in values:
-        raise InputError("delta claims the theorem, which needs m2, the bound on ‖θ*‖. Give it, as in --m2 1.")
+        raise InputError("delta claims the theorem, which needs m2, the bound on ‖θ*‖. Give it, as --m2 1 or m2=1.")
     values["radius_rule"] = _radius_rule(values)
     if values.get("model") != "disjoint":
         values.pop("arms", None)
     elif "arms" not in values:
-        raise InputError("the disjoint model needs arms, the number of arms. Give it, as in --arms 10.")
+        raise InputError("the disjoint model needs arms, the number of arms. Give it, as --arms 10 or arms=10.")
     if "theta_star" in values:
         values["theta_star"] = _blocks(values, features)
     return Settings(**values)
@@ -146,7 +161,7 @@ def complete_settings(parsed: Mapping[str, Any], features: int) -> Settings:
 def _radius_rule(values: Mapping[str, Any]) -> str | None:
     rule = values.get("radius_rule", "fixed" if "alpha" in values else "theorem")
     if rule == "fixed" and "alpha" not in values:
-        raise InputError("radius_rule fixed needs alpha, the constant √β. Give it, as in --alpha 1.")
+        raise InputError("radius_rule fixed needs alpha, the constant √β. Give it, as --alpha 1 or alpha=1.")
     if rule == "theorem" and "delta" not in values:
         if values.get("policy") == "any":
             return None
@@ -166,6 +181,7 @@ def _blocks(values: Mapping[str, Any], features: int) -> Numbers:
         rows = f"{blocks} rows, one for each arm, of " * ("arms" in values)
         raise InputError(
             f"setting theta_star has shape {theta.shape}, but needs {rows}{width} numbers: "
-            f"one for each feature{' and one for the intercept' * intercept}."
+            f"one for each feature{' and one for the intercept' * intercept}. "
+            "Correct it or, if each action is a column, transpose the actions."
         )
     return theta.reshape(blocks, width)

@@ -68,12 +68,24 @@ class Plan:
         self.arm = roles.given_or_named("arm") if self.long and self.disjoint else None
         if "arm" in options and not (self.long and self.disjoint):
             raise InputError("--arm is for a long table under --model disjoint. In a wide one, name it with --chosen.")
-        self.arms = self._arms()
-        self._take_scores()
-        self._take_state()
-        self._refuse_unclear_order()
+        try:
+            self.arms = self._arms()
+            self._take_scores()
+            self._take_state()
+            self._refuse_unclear_order()
+        except InputError:
+            # A sum in the column of the arms looks like one more arm.
+            totals = self._totals()
+            for start, block in numbered_blocks(table, [roles.reward, *totals.patterns]):
+                with at_rows(table, block, start):
+                    totals.refuse(block)
+            raise
+        self.totals = self._totals()
+
+    def _totals(self) -> Totals:
+        roles = self.roles
         labels = [column for column in (roles.round, roles.chosen, self.arm, *roles.one_hot) if column is not None]
-        self.totals = Totals(table, roles, labels, settings.get("arm_labels", ()))
+        return Totals(self.table, roles, labels, self.settings.get("arm_labels", ()))
 
     def numeric_columns(self) -> list[int]:
         """Those that a text reader may take as floats at once, to judge by the first rows."""

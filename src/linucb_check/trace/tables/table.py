@@ -162,7 +162,8 @@ class Frame(Table):
         else:
             raise InputError(
                 f"a {type(frame).__name__} is not a trace. Give a path, a pandas, polars or Arrow table, "
-                "or linucb_check.Trace(...) built from arrays."
+                "or linucb_check.Trace(**fields) built from arrays; for a Recorder, its trace(). "
+                "linucb_check.audit_many takes several traces."
             )
         self.rows_hint = len(self.frame)
 
