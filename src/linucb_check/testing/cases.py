@@ -20,7 +20,10 @@ def each_check(checks: str | Iterable[str] | Callable[..., Any] | None = None, *
     The body and its audit run once, for each set of the test's own parameters. `options` go to `audit`. Checks that
     are named must be proved. With none named, a check that the run gives no grounds to judge is a skipped case.
     """
-    import pytest
+    try:
+        import pytest
+    except ImportError:
+        raise InputError("each_check needs pytest: run `pip install pytest`.") from None
 
     if callable(checks):
         return each_check(**options)(checks)
