@@ -19,11 +19,15 @@ from pathlib import Path
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 SETTINGS = {"lam": 1, "alpha": 1, "policy": "any"}
+FEW_ROUNDS = 100_000  # the other kinds of JSONL are written up to this size
 JSON_PEERS = ("msgspec", "pyarrow.json", "polars.read_ndjson")
 CSV_PEERS = ("pyarrow.csv", "polars.read_csv")
 PARQUET_PEERS = ("pyarrow.parquet", "polars.read_parquet")
 FILES = {
     "offers.jsonl": ("JSONL", JSON_PEERS),
+    "ragged.jsonl": ("JSONL, 2 to 6 actions", JSON_PEERS),
+    "logged.jsonl": ("JSONL, all values logged", JSON_PEERS),
+    "ratios.jsonl": ("JSONL, rational strings", JSON_PEERS),
     "offers.npz": ("NPZ", ("numpy.load",)),
     "offers.parquet": ("Parquet, list columns", PARQUET_PEERS),
     "long.parquet": ("Parquet, long", PARQUET_PEERS),
@@ -46,6 +50,8 @@ def write_files(folder, rounds):
     trace = lc.Trace(actions=actions, chosen=chosen, reward=reward, **SETTINGS)
     for suffix in ("jsonl", "npz", "parquet"):
         trace.write(folder / f"offers.{suffix}")
+    if rounds <= FEW_ROUNDS:
+        write_other_jsonl(folder, rounds, rng)
     marks = (np.arange(4) == chosen[:, None]).ravel()
     long = {"round": np.repeat(np.arange(rounds), 4), "chosen": marks.astype(int)}
     long |= {f"x{i}": actions[:, :, i].ravel() for i in range(5)}
@@ -57,6 +63,19 @@ def write_files(folder, rounds):
         pl.DataFrame(columns).write_parquet(folder / f"{name}.parquet")
     with (folder / "wide.csv").open("rb") as plain, gzip.open(folder / "wide.csv.gz", "wb", 1) as zipped:
         shutil.copyfileobj(plain, zipped)
+
+
+def write_other_jsonl(folder, rounds, rng):
+    import linucb_check as lc
+
+    lc.simulate(dim=5, arms=4, rounds=rounds, alpha=1, log="all").write(folder / "logged.jsonl")
+    offers = {
+        "ragged": [rng.normal(size=(count, 5)).tolist() for count in rng.integers(2, 7, size=rounds)],
+        "ratios": rng.choice([f"{p}/{q}" for p in range(-9, 10) for q in range(1, 10)], (rounds, 4, 5)).tolist(),
+    }
+    for name, actions in offers.items():
+        lines = (json.dumps({"actions": offer, "chosen": 0, "reward": 0.5}) + "\n" for offer in actions)
+        (folder / f"{name}.jsonl").write_text("".join(lines))
 
 
 def reader(name):
@@ -135,6 +154,8 @@ def main():
         for file, (title, peers) in FILES.items():
             for rounds in options.rounds:
                 path = Path(root, str(rounds), file)
+                if not path.exists():
+                    continue
                 seconds, peak = in_child("read", path, options.repeats)
                 best, peer = min((in_child(peer, path, options.repeats)[0], peer) for peer in peers)
                 audit = " | " if options.no_audit else "{:.2f} s | {:.0f} MB".format(*in_child("audit", path, 1))

@@ -50,14 +50,14 @@ def make_column(name: str, values: Any, layout: Layout, from_json: bool = False)
 
 def checked_column(name: str, column: Column) -> Column:
     """Turn the numbers of `chosen` into indices, and those of a flag into booleans."""
+    if name != "chosen" and name not in FLAG_FIELDS:
+        return column
     values = column.values
     with np.errstate(invalid="ignore"):
         if name == "chosen":
             good, kind, wanted = (values >= 0) & (values < 2**31), "intp", "the index of an action, counted from 0"
-        elif name in FLAG_FIELDS:
-            good, kind, wanted = (values == 0) | (values == 1), "bool", "true or false"
         else:
-            return column
+            good, kind, wanted = (values == 0) | (values == 1), "bool", "true or false"
     converted = np.where(good, values, 0).astype(kind)
     if (wrong := converted != values).any():
         item = wrong.argmax()
@@ -89,7 +89,7 @@ def _item_count(name: str, found: tuple[int, ...], shape: tuple[int, ...], index
 
 def _from_lists(name: str, given: Sequence[Any], shape: tuple[int, ...], from_json: bool) -> tuple[Any, Numbers]:
     """All rounds at once. Raises ValueError on anything unusual, for `_one_by_one` to read or to explain."""
-    if set(map(type, given)) == {np.ndarray} and {array.dtype.kind for array in given} == {"f"}:
+    if not from_json and set(map(type, given)) == {np.ndarray} and {array.dtype.kind for array in given} == {"f"}:
         column = _from_array(name, np.array(given), shape)
         return column.lengths, column.values
     counts: Any = 1

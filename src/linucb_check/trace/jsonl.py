@@ -70,8 +70,11 @@ class JsonLines(Source):
                 self.notes["keys"] = f"Unknown keys were ignored: {', '.join(map(shown, sorted(self.unknown)))}."
             names = [name for name in ROUND_FIELDS if name in keys or name == "reward"]
             fields = {name: list(map(dict.get, records, repeat(name))) for name in names}
-            yield make_chunk(fields, layout, start, lines, from_json=True)
-            start += len(records)
+            chunk = make_chunk(fields, layout, start, lines, from_json=True)
+            fields.clear()  # while they are in the cache, and before the garbage collector walks them again
+            records.clear()
+            yield chunk
+            start += chunk.size
 
     def _records(self, size: int) -> Iterator[tuple[Indices, list[dict[str, Any]]]]:
         """The objects of each block, and their line numbers."""

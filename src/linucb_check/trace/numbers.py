@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 from itertools import chain
 from numbers import Rational
 from typing import Any
@@ -81,6 +82,8 @@ def scalar(value: Any) -> Scalar:
 
 
 def _from_text(text: str) -> Scalar:
+    if len(text) < 600 and (ratio := _RATIO.fullmatch(text)) and (denominator := int(ratio[2])):
+        return Fraction(int(ratio[1]), denominator)  # the usual case, quickly
     # Decimal reads the digits, since int() stops at 4,300 of them.
     if len(text) > 2 * limits.DIGITS + 2 or max(map(len, text.lstrip("+-").split("/"))) > limits.DIGITS:
         raise InputError(f"{shown(text)} is past the limit of {limits.DIGITS:,} digits")
@@ -158,10 +161,12 @@ def flat_numbers(items: Sequence[Any], from_json: bool = False) -> Numbers:
         except (struct.error, OverflowError):
             pass
         else:
-            large = np.flatnonzero(np.abs(floats) >= EXACT_INTEGERS)
+            [large] = (np.abs(floats) >= EXACT_INTEGERS).nonzero()
             if all(isinstance(items[index], float) for index in large.tolist()):
                 return floats
-    return narrowed(np.array([scalar(item) for item in items], dtype=object))
+    from_text = cache(scalar)  # exact logs repeat their numbers
+    exact_items = [from_text(item) if type(item) is str else scalar(item) for item in items]
+    return narrowed(np.fromiter(exact_items, object, len(items)))
 
 
 def narrowed(numbers: Numbers) -> Numbers:

@@ -88,12 +88,14 @@ def distinct(cells: Cells, name: str, read: Callable[[Any], Any]) -> tuple[list[
     return results, codes
 
 
-def matching(cells: Cells, pattern: str) -> list[tuple[int, str]]:
-    """The row and the text of each cell that matches."""
+def matching_words(cells: Cells, pattern: str) -> list[tuple[int, str]]:
+    """The row and the text of each cell that matches. Numbers and hexadecimal ids are not words."""
     if isinstance(cells, list):
         matches = re.compile(pattern).match
         return [(row, cell) for row, cell in enumerate(cells) if isinstance(cell, str) and matches(cell)]
     if not is_text(cells.type):
+        return []
+    if cells.type == pa.string() and not (np.frombuffer(cells.buffers()[2] or b"", np.uint8) | 32 > ord("f")).any():
         return []
     import pyarrow.compute as pc
 

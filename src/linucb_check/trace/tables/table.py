@@ -15,7 +15,7 @@ from linucb_check.trace.batch import Indices
 from linucb_check.trace.source import NO_ROUNDS, File, is_single_precision
 
 Cells = Any  # an Arrow array, or a list of Python objects that Arrow has no type for
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**19
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Table(ABC):
 
 def _block_rows(cells_in_a_row: int, small: bool) -> int:
     """A power of two, as batches are, so that few rows need copying."""
-    return 1 << min(9 if small else 15, max(1, _BLOCK_CELLS // max(1, cells_in_a_row)).bit_length() - 1)
+    return 1 << min(9 if small else 16, max(1, _BLOCK_CELLS // max(1, cells_in_a_row)).bit_length() - 1)
 
 
 def is_list(kind: Any) -> bool:

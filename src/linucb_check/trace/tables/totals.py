@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from linucb_check.trace.chunk import RoundError
 from linucb_check.trace.numbers import shown
-from linucb_check.trace.tables.cells import matching
+from linucb_check.trace.tables.cells import matching_words
 from linucb_check.trace.tables.roles import Roles, listed
 from linucb_check.trace.tables.table import Block, Table
 
@@ -39,5 +39,5 @@ class Totals:
 
     def _found(self, block: Block) -> Iterator[tuple[int, str, int]]:
         for column, pattern in self.patterns.items():
-            for row, label in matching(block.columns[column], pattern):
+            for row, label in matching_words(block.columns[column], pattern):
                 yield column, label, row
