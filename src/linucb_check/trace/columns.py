@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from operator import iadd
+from operator import countOf, iadd
 from types import NoneType
 from typing import Any
 
@@ -94,11 +94,11 @@ def _from_lists(name: str, given: Sequence[Any], shape: tuple[int, ...], from_js
         return column.lengths, column.values
     counts: Any = 1
     for size in (None,) * (name in PER_ACTION_FIELDS) + shape:
-        if not set(map(type, given)) <= {list, tuple}:
+        if countOf(map(type, given), list) < len(given) and not set(map(type, given)) <= {list, tuple}:
             raise ValueError
         if size is None:
             counts = list(map(len, given))
-        if not all(counts) if size is None else set(map(len, given)) - {size}:
+        if not all(counts) if size is None else countOf(map(len, given), size) < len(given):
             raise ValueError
         given = reduce(iadd, given, [])
     return counts, flat_numbers(given, from_json).reshape(-1, *shape)

@@ -161,7 +161,7 @@ class Trace:
             yield from self._cache
             return
         known_finite = self._rounds is not None and self._source.file is None
-        cache, cells, rounds = [], 0, 0
+        cache, fits, cells, rounds = [], True, 0, 0
         with named(self.name):
             # A log may still be growing: every pass stops where the first one did.
             for chunk in self.layout.recut(_first(self._source.chunks(self.layout), self._rounds)):
@@ -169,10 +169,12 @@ class Trace:
                 if (chunk.has("scores") & ~batch.offered).any():
                     self._source.notes["scores"] = "Scores are ignored in rounds whose offer was not logged."
                 cells += chunk.cells + (batch.actions.size if batch.actions.flags.owndata else 0)
-                cache.append((chunk, batch))
-                if cells > _CACHED_CELLS and not self._source.keep_chunks:
-                    cache.clear()
                 rounds += chunk.size
+                expected = cells * max(rounds, self.rounds_hint or 0) // rounds
+                fits &= expected <= _CACHED_CELLS or self._source.keep_chunks
+                cache.append((chunk, batch))
+                if not fits:
+                    cache.clear()
                 yield chunk, batch
             if not rounds:
                 raise InputError(NO_ROUNDS)
