@@ -41,6 +41,18 @@ def test_features_of_very_different_sizes(method, largest, lam):
     assert violations(audit(run)) == {"logged_theta": 40}
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_sherman_morrison_as_textbooks_write_it_on_features_far_from_zero(seed):
+    rng, lam = np.random.default_rng(seed), 1e-5
+    actions, rewards = rng.normal(30, 1, size=(30, 8)), rng.normal(size=30)
+    W, b, thetas = np.eye(8) / lam, np.zeros(8), []
+    for a, reward in zip(actions, rewards, strict=True):
+        W, b = W - W @ np.outer(a, a) @ W / (1 + a @ W @ a), b + reward * a
+        thetas.append(W @ b)
+    report = audit({"action": actions, "reward": rewards, "theta": thetas, "lam": lam, "policy": "any"})
+    assert report["logged_theta"].verdict == "proved"
+
+
 def test_a_learner_that_refreshes_in_batches_is_judged_on_its_stale_state():
     run = play(refresh=4, sigma=0.5)
     assert audit(run).status == "pass"

@@ -115,12 +115,14 @@ class Tolerances:
         unit = EPSILON[self._settings.dtype] * (block.d + 8 + self._rounds_in_lane / 2) + 20 * self._printing
         limit = CAP if self._rtol is None else self._rtol
         in_b = mass * np.minimum(unit, limit)
-        # W·b cancels too, and an inverse is accurate only relative to its largest entry and the conditioning.
-        in_product = mass.max(axis=0) * np.fmin(EPSILON[self._settings.dtype] * self._state_conditioning, limit)
-        in_theta = np.empty_like(in_b)
+        in_theta, epsilon = np.empty_like(in_b), min(EPSILON[self._settings.dtype], limit)
+        # W·b cancels too, so the error of an updated W counts against its terms.
+        in_product = in_b + mass * np.fmin(epsilon * self._state_conditioning, min(CAP**2, limit))
         for states, gram in rounded_grams(floats, block, np.arange(len(block.rows))):
             W = abs(solve(floats, gram)[0])
-            carried = floats.apply(W, in_b[:, states]) + W.max(axis=(0, 1)) * in_product[states]
+            # An explicit inverse also leaves a residual in V·θ̂ − b, in proportion to V's column maxima.
+            residual = (abs(gram[:-1, :-1]).max(axis=0) * floats.apply(W, abs(gram[:-1, -1]))).sum(axis=0)
+            carried = floats.apply(W, in_product[:, states] + epsilon * residual)
             # Ill-conditioning can make that exceed θ̂ itself, and lost digits must not pass: so no more than
             # the cap, of the size that a coefficient has when nothing cancels.
             in_theta[:, states] = np.fmin(carried, CAP * np.sqrt(gram[-1, -1] / gram.diagonal().T[:-1]))
