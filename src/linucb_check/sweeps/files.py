@@ -107,7 +107,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     from linucb_check.auditing import audit
 
     how = {name: options[name] for name in _AUDIT_OPTIONS if name in options}
-    audit(Trace(action=[[1]], reward=[0], lam=1, alpha=1), **how)
+    audit(Trace(action=[[1]], reward=[0], lam=1, alpha=1), **how)  # one round, to try the options on
     reading = {
         name: value for name, value in options.items() if name not in (*how, "observers", "settings", "whole_rounds")
     }

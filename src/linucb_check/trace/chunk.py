@@ -62,9 +62,14 @@ class Column:
         full[self.present] = self.values
         return full
 
+    @cached_property
+    def _common_length(self) -> int | None:
+        return most if (most := int(self.lengths.max(initial=0))) * len(self.lengths) == len(self.values) else None
+
     def part(self, low: int, high: int) -> "Column":
-        first, last = low, high
-        if len(self.values) != len(self.lengths) or not self.present.all():
+        if length := self._common_length:
+            first, last = low * length, high * length
+        else:
             first, last = self.lengths[:low].sum(), len(self.values) - self.lengths[high:].sum()
         return Column(self.lengths[low:high], self.values[first:last])
 

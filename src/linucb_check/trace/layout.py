@@ -59,17 +59,16 @@ class Layout:
         waiting: list[Chunk] = []
         size, room = 0, BATCH_ROUNDS  # of the waiting rounds
         for chunk in chunks:
-            while True:
-                taken, room = self._fitting(chunk.part(0, min(chunk.size, room - size)), size, room)
+            low = 0
+            while low < chunk.size:
+                part = chunk.part(low, min(chunk.size, low + room - size))
+                taken, room = self._fitting(part, size, room)
                 if taken:
-                    waiting.append(chunk.part(0, taken))
-                size += taken
-                if size == room or taken < chunk.size:
+                    waiting.append(part.part(0, taken))
+                size, low = size + taken, low + taken
+                if size == room or low < chunk.size:
                     yield joined(waiting)
                     waiting, size, room = [], 0, BATCH_ROUNDS
-                if taken == chunk.size:
-                    break
-                chunk = chunk.part(taken, chunk.size)
         if waiting:
             yield joined(waiting)
 
