@@ -283,6 +283,11 @@ def test_a_row_past_the_limit_on_columns(above, cell, saved):
         lc.audit(saved("run.csv", above + cell * 100_000 + "1\n"), **DISJOINT)
 
 
+def test_a_cell_past_the_limit(saved):
+    with pytest.raises(lc.InputError, match=r"line 2: column action: .*limit of 100,000"):
+        lc.read_trace(saved("run.csv", f'action,reward\n"{[0] * 100_001}",1\n'), **BASE)
+
+
 def test_a_parquet_row_past_the_limit_is_refused_by_its_metadata(tmp_path, monkeypatch):
     monkeypatch.setattr("linucb_check.trace.limits.ACTIONS", 100)
     frame = pl.DataFrame({"action": [[1.0], [0.0] * 101], "reward": [0, 0]})

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from linucb_check.errors import InputError
+from linucb_check.trace import limits
 from linucb_check.trace.batch import Flags, Indices, Numbers
 from linucb_check.trace.chunk import PER_ACTION_FIELDS, Column, RoundError
 from linucb_check.trace.columns import TRUTH, make_column
@@ -157,6 +158,8 @@ def read_nest(cell: Any) -> Any:
         return cell
     if (text := cell.strip()) in GAPS:
         return None
+    if text.rfind("[") == 0 and (count := text.count(",") + 1) > limits.ACTIONS:
+        raise InputError(f"its list of {count:,} numbers is past the limit of {limits.ACTIONS:,}")
     if text.startswith("[") and "," not in text:
         text = re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", text)
         text = re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
