@@ -1,6 +1,5 @@
 """`audit`: from a trace to its report."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,9 +13,6 @@ from linucb_check.trace import Trace, read_trace
 from linucb_check.trace.numbers import exact, shown
 
 ARITHMETICS = ("auto", "float", "precise", "exact", "all")
-MAX_DIGITS = 10_000
-_LONG_TRACE = 50_000  # rounds × features, past which threads repay themselves
-_MAX_JOBS = 4  # by default: beyond this the interpreter's lock is the limit
 
 
 def checked_rtol(rtol: Any) -> float | None:
@@ -31,17 +27,14 @@ def checked_rtol(rtol: Any) -> float | None:
 def _validate(arithmetic: str, digits: int | None, ties: str, jobs: int | None) -> None:
     if arithmetic not in ARITHMETICS:
         raise InputError(f"arithmetic is {arithmetic!r}; it must be one of {', '.join(ARITHMETICS)}")
-    if digits is not None and not (isinstance(digits, int) and 1 <= digits <= MAX_DIGITS):
-        raise InputError(f"digits is {digits!r}; it must be a whole number from 1 to {MAX_DIGITS:,}")
+    if digits is not None:
+        from linucb_check.arithmetic.multiprecision import checked_digits
+
+        checked_digits(digits)
     if ties not in ("any", "first"):
         raise InputError(f"ties is {ties!r}; it must be 'any' or 'first'")
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
         raise InputError(f"jobs is {jobs!r}; it must be a whole number, 1 or more")
-
-
-def _default_jobs(trace: Trace) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_JOBS) if (trace.rounds_hint or 0) * trace.features > _LONG_TRACE else 1
 
 
 def _require_agreement(paths: dict[str, Findings]) -> None:
@@ -96,7 +89,7 @@ def audit(
     """Decide every check in every round of a `Trace`, a file or a data frame. `settings` go to `read_trace`.
 
     `digits` sets the precision of `precise`; `rtol` replaces the derived tolerance; `ties="first"` demands the first
-    of exactly tied actions; `jobs` is the number of threads, and never changes the report. `progress` is called with
+    of exactly tied actions; `jobs` is the number of processes, and never changes the report. `progress` is called with
     the number of rounds newly done, in each of the three passes under `all`.
     """
     rtol = checked_rtol(rtol)
@@ -104,11 +97,10 @@ def audit(
     if settings or not isinstance(trace, Trace):
         trace = read_trace(trace, **settings)
     envelope = Envelope(trace.rounds_hint)
-    threads = jobs or _default_jobs(trace)
     ticks: list[Observer] = [] if progress is None else [lambda done: progress(done.block.size)]
 
     def in_arithmetic(name: str, *watching: Observer) -> Findings:
-        return run(trace, ladder_for(name, digits), rtol=rtol, ties=ties, jobs=threads, observers=[*watching, *ticks])
+        return run(trace, ladder_for(name, digits), rtol=rtol, ties=ties, jobs=jobs, observers=[*watching, *ticks])
 
     extras: dict[str, Any] = {}
     if arithmetic == "all":

@@ -1,7 +1,7 @@
 """Which arithmetics an audit may use, and the climb through them that encloses a block and proves its identities."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +42,12 @@ def ladder_for(arithmetic: str, digits: int | None) -> Ladder:
     }[arithmetic]
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Freeing one large array stops glibc from handing each block's memory back, and faulting it in again."""
+    np.empty(31 << 20, np.uint8)
+
+
 @dataclass
 class Replay:
     """A block, enclosed. `errors` bounds each identity's relative error in each round: 0 if exact, ∞ if unknown."""
@@ -53,6 +59,7 @@ class Replay:
     rung: Indices = field(init=False)  # the finest arithmetic that each round needed, as an index into RUNGS
 
     def __post_init__(self) -> None:
+        _keep_freed_memory()
         block, ladder = self.block, self.ladder
         self.enclosures, self.rung = Enclosures(block), np.zeros(block.size, np.intp)
         self.errors = {claim: np.full(block.size, np.inf) for claim in IDENTITIES}
@@ -71,6 +78,9 @@ class Replay:
                     self._in_balls(open_rounds[first : first + _SLICE])
             if ladder.exact:
                 self._in_residues(every if ladder.always_exact else open_rounds)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "balls"}  # Arb does not pickle
 
     @property
     def balls_allowed(self) -> bool:

@@ -1,9 +1,8 @@
 """One pass over a trace in one ladder of arithmetics."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, partial
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -11,10 +10,11 @@ from linucb_check.arithmetic.environment import require_ieee_floats
 from linucb_check.checks import CHECKS
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.history import IntervalHistory, RereadHistory
-from linucb_check.engine.ladder import RUNGS, Ladder, Replay
+from linucb_check.engine.ladder import RUNGS, Ladder
 from linucb_check.engine.premises import Premises
 from linucb_check.engine.tally import Tally
 from linucb_check.engine.values import final_values, running_values
+from linucb_check.engine.workers import replays
 from linucb_check.replay.block import blocks
 from linucb_check.replay.scene import Scene
 from linucb_check.results import CheckResult, Findings, Status, Verdict
@@ -30,31 +30,6 @@ def scenes(trace: Trace, rtol: float | None = None, ties: str = "any") -> Iterat
         yield scene
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """Freeing one large array stops glibc from handing each block's memory back, and faulting it in again."""
-    np.empty(31 << 20, np.uint8)
-
-
-def _replay(scene: Scene, ladder: Ladder) -> tuple[Scene, Replay]:
-    require_ieee_floats()
-    return scene, Replay(scene.block, ladder)
-
-
-def _replays(scenes: Iterator[Scene], ladder: Ladder, jobs: int) -> Iterator[tuple[Scene, Replay]]:
-    """In order. Blocks are independent given their anchors, and numpy works on them without the interpreter's lock."""
-    if jobs == 1:
-        yield from (_replay(scene, ladder) for scene in scenes)
-        return
-    pending: deque[Future[tuple[Scene, Replay]]] = deque()
-    with ThreadPoolExecutor(jobs) as pool:
-        for scene in scenes:
-            pending.append(pool.submit(_replay, scene, ladder))
-            if len(pending) > jobs:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
 def _status(results: dict[str, CheckResult], tallies: list[Tally], claims_theorem: bool) -> Status:
     violated = {id for id, result in results.items() if result.verdict == Verdict.VIOLATED}
     if violated - {"range", "confidence"}:
@@ -65,16 +40,16 @@ def _status(results: dict[str, CheckResult], tallies: list[Tally], claims_theore
 
 
 def run(
-    trace: Trace, ladder: Ladder, *, rtol: float | None, ties: str, jobs: int, observers: Sequence[Observer] = ()
+    trace: Trace, ladder: Ladder, *, rtol: float | None, ties: str, jobs: int | None, observers: Sequence[Observer] = ()
 ) -> Findings:
-    _keep_freed_memory()
     require_ieee_floats()
     history, premises = IntervalHistory(), Premises()
     new_reread = partial(RereadHistory, history, partial(scenes, trace, rtol, ties))
     reread = {exact: new_reread() for exact in (False, True)}
     tallies, rungs = [Tally(check) for check in CHECKS.values()], np.zeros(len(RUNGS), int)
-    with np.errstate(all="ignore"):
-        for scene, replay in _replays(scenes(trace, rtol, ties), ladder, jobs):
+    replayed = replays(scenes(trace, rtol, ties), ladder, jobs, trace.rounds_hint)
+    with np.errstate(all="ignore"), closing(replayed):
+        for scene, replay in replayed:
             audit = BlockAudit(scene, replay, history, reread)
             premises.enter(audit)
             for tally in tallies:

@@ -144,12 +144,12 @@ class Block:
 
 
 def _with_intercept(batch: Batch, place: str) -> Batch:
-    if place == "none":
-        return batch
+    """The actions also get one layout in memory, so that no rounding depends on how the caller held them."""
     shape = batch.actions.shape
     distinct = batch.actions[tuple(slice(1 if stride == 0 else None) for stride in batch.actions.strides[:2])]
-    extended = np.insert(distinct, 0 if place == "first" else shape[-1], 1, axis=-1)
-    return replace(batch, actions=np.broadcast_to(extended, (*shape[:2], shape[2] + 1)))
+    if place != "none":
+        distinct = np.insert(distinct, 0 if place == "first" else shape[-1], 1, axis=-1)
+    return replace(batch, actions=np.broadcast_to(np.ascontiguousarray(distinct), (*shape[:2], distinct.shape[-1])))
 
 
 def blocks(trace: Trace) -> Iterator[Block]:

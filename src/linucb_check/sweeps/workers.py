@@ -6,13 +6,11 @@ from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 from linucb_check.errors import InputError
+from linucb_check.processes import cores, local_pool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], object]  # items done, items in all
-
-# The workers already fill the cores.
-_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
 
 
 def run_all(
@@ -65,7 +63,7 @@ def _on_local_processes(
 ) -> Iterator[Future[Result]]:
     done = 0
     while done < len(items):
-        with _pool(jobs, len(items) - done) as pool:
+        with local_pool(min(jobs or cores(), len(items) - done)) as pool:
             for future in _submit_until_broken(pool, task, items[done:]):
                 if isinstance(future.exception(), BrokenExecutor):
                     break
@@ -73,7 +71,7 @@ def _on_local_processes(
                 yield future
         if done < len(items):
             # A dead worker takes every open task with it. Only running one alone shows whether it was to blame.
-            with _pool(1, 1) as pool:
+            with local_pool(1) as pool:
                 yield pool.submit(task, items[done])
             done += 1
 
@@ -84,19 +82,6 @@ def _submit_until_broken(pool: Executor, task: Callable[[Item], Result], items: 
         for item in items:
             futures.append(pool.submit(task, item))
     return futures
-
-
-@contextmanager
-def _pool(jobs: int | None, tasks: int) -> Iterator[Executor]:
-    import loky
-
-    pool = loky.ProcessPoolExecutor(min(jobs or loky.cpu_count(), tasks), env=_ONE_THREAD)
-    try:
-        yield pool
-    except BaseException:
-        pool.shutdown(kill_workers=True)
-        raise
-    pool.shutdown()
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def _refuse_outputs(files: dict[str, str], force: bool, trace: "Trace") -> None:
 @click.option("--junit", metavar="FILE", help="Also write it as JUnit XML.")
 @click.option("--rounds-out", metavar="FILE", help="Also write each round's quantities: .csv, .tsv or .parquet.")
 @click.option("--force", is_flag=True, help="Replace a file even if it is not an earlier report.")
-@click.option("--jobs", type=click.IntRange(1), help="Threads for one trace, processes for many.  [default: the cores]")
+@click.option("--jobs", type=click.IntRange(1), help="Processes for a long trace or many.  [default: the cores]")
 @click.option("--scheduler", metavar="ADDRESS", help="Audit many traces on this Dask cluster.")
 @trace_options
 @click.pass_context
