@@ -45,6 +45,16 @@ def simulated(rounds, **options):
     return lc.simulate(rounds=rounds, seed=0, **options)
 
 
+def out_of_range(rounds):
+    actions = 1e40 * problem("dense", 10, 20, rounds).features
+    return lc.Trace(actions=actions, chosen=[0] * rounds, reward=[1] * rounds, lam=1, alpha=1, policy="any")
+
+
+def ill_conditioned(d, rounds):
+    data = problem("ill", d, 20, rounds)
+    return lc.Trace(**fields(data, *play(data)))
+
+
 def wrong_lam(rounds):
     return simulated(rounds, dim=10, arms=20, log="all").with_settings(lam=2)
 
@@ -66,6 +76,10 @@ ROWS = {
     "box, d=5": (partial(simulated, dim=5, action_set={"box": [[-0.4] * 5, [0.4] * 5]}), 1000, {}),
     "precise at 50 digits, d=5": (partial(played, "dense", 5, 10), 100, {"arithmetic": "precise", "digits": 50}),
     "all, d=5": (partial(played, "dense", 5, 10), 100, {"arithmetic": "all"}),
+    "one-hot, dtype exact": (partial(played, "one-hot", 10, 10, dtype="exact"), 200, {}),
+    "λ = 1e12": (partial(played, "dense", 10, 20, lam=1e12, policy="any"), 300, {}),
+    "features of size 1e40": (out_of_range, 100, {}),
+    "condition number 1e12, d=50": (partial(ill_conditioned, 50), 50, {}),
     "scale, dense": (partial(played, "dense", 10, 20), 100_000, {}),
     "scale, dense, 2 jobs": (partial(played, "dense", 10, 20), 100_000, {"jobs": 2}),
     "scale, 5 fixed arms": (partial(played, "fixed", 10, 5), 100_000, {}),

@@ -62,8 +62,8 @@ def _batch_last(x: FloatArray) -> FloatArray:
 class Floats:
     name = "float"
     unit = 2.0**-53  # the relative error of one operation
-    panel = 5
-    cells = 100_000  # matrix entries in a chunk that stays in cache
+    panel = 8
+    cells = 130_000  # matrix entries in a chunk that stays in cache
 
     def lift(self, numbers: NDArray[Any]) -> FloatArray:
         return nearest_floats(numbers)

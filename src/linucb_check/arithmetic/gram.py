@@ -26,10 +26,17 @@ def denominators(rows: NDArray[Any]) -> Objects:
     return np.array([1 << -int(e) for e in (lowest_bit * (whole != 0)).min(axis=1, initial=0)], dtype=object)
 
 
+def _shifts(powers_of_two: Objects) -> NDArray[np.int32]:
+    return np.array([factor.bit_length() - 1 for factor in powers_of_two], dtype=np.int32)
+
+
 def scaled(rows: NDArray[Any], scale: Objects) -> Objects:
     """rows × scale as Python integers; each column's scale is a multiple of its denominator."""
-    if rows.dtype == np.float64 and max(scale) == 1 and abs(rows).max(initial=0) < 2**63:
-        return rows.astype(np.int64).astype(object)
+    if rows.dtype == np.float64 and all(factor.bit_count() == 1 for factor in scale):
+        with np.errstate(over="ignore"):
+            whole = np.ldexp(rows, _shifts(scale))
+        if np.isfinite(whole).all():
+            return elementwise(int, whole)
 
     def times(number: Any, factor: int) -> int:
         top, bottom = number.as_integer_ratio()
@@ -41,7 +48,7 @@ def scaled(rows: NDArray[Any], scale: Objects) -> Objects:
 def _products_by_limbs(rows: NDArray[np.float64], scale: Objects) -> Objects | None:
     """ZᵀZ for Z = rows × scale, by cutting Z into limbs whose float product is exact. None if Z is too wide."""
     columns = np.ascontiguousarray(rows.T)
-    shifts = np.array([factor.bit_length() - 1 for factor in scale], dtype=np.int32)
+    shifts = _shifts(scale)
     count = -(-int((np.frexp(abs(columns).max(axis=1))[1] + shifts).max(initial=1)) // _LIMB_BITS)
     if count > _MAX_LIMBS or len(rows) > _ROWS_IN_A_SUM:
         return None

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from linucb_check.arithmetic.floats import GROUP, FloatArray, Floats, in_groups, sums_within
 
 _LIMB_BITS = 16
-_INVERTED_SINGLY = 16
+_INVERTED_SINGLY = 8  # at most, for each prime
 _LIMBS_IN_A_SUM = 512  # 512 · 2¹⁶ · p stays below 2⁵³
 
 
@@ -42,7 +42,7 @@ def _repeated(primes: tuple[int, ...], times: int) -> NDArray[np.int64]:
 
 
 class Residues:
-    panel = 5
+    panel = 7
 
     def __init__(self, primes: Sequence[int]) -> None:
         self.primes = tuple(primes)
@@ -81,10 +81,11 @@ class Residues:
     def _invert(self, x: FloatArray) -> FloatArray:
         """Montgomery's trick as a tree: three products an entry. Flat integer arrays make the cheapest calls."""
         count, n = x.shape
-        padded = np.ones((1 << (n - 1).bit_length(), count), np.int64)
+        depth = ((n - 1) // _INVERTED_SINGLY).bit_length()
+        padded = np.ones((n + -n % (1 << depth), count), np.int64)
         np.copyto(padded[:n], x.T, where=x.T != 0, casting="unsafe")
         level, modulus, halves = padded.ravel(), _repeated(self.primes, len(padded)), []
-        while len(level) > max(count, _INVERTED_SINGLY):
+        for _ in range(depth):
             half = len(level) // 2
             halves.append((level[:half], level[half:]))
             level = np.fmod(level[:half] * level[half:], modulus[:half])

@@ -21,7 +21,7 @@ from linucb_check.replay.identities import Eliminated
 from linucb_check.replay.prefix_sums import grams
 from linucb_check.trace.batch import Flags, Indices
 
-_CELLS = 600_000
+_CELLS = 550_000
 _MIN_BATCH = 16
 
 
@@ -95,9 +95,7 @@ class Images:
             parts["residual"].append(field.nonzero(residual).any(axis=(0, 1)))
             parts["pivot_product"].append(product_of(elimination.pivots))
             parts["det"].append(product_of(symmetric_pivots(V, field)))
-            parts["u"].append(
-                field.settle((field.settle(field.product(elimination.inverse, a[:, None])[:, 0]) * a).sum(axis=0))
-            )
+            parts["u"].append(field.settle((field.settle(field.apply(elimination.inverse, a)) * a).sum(axis=0)))
         residual, pivot_product, det, u = (np.concatenate(values, axis=-1) for values in parts.values())
         after, before = np.searchsorted(self._states, self._after), np.searchsorted(self._states, self._after - 1)
         usable = (pivot_product != 0) & (det != 0)
