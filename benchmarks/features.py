@@ -2,7 +2,7 @@
 
     python benchmarks/features.py [START OF A ROW'S NAME ...]
 
-`scale` runs the million-round audits, and is left out unless it is named.
+`scale` runs the long audits, and is left out unless it is named.
 """
 
 import os
@@ -82,6 +82,8 @@ ROWS = {
     "condition number 1e12, d=50": (partial(ill_conditioned, 50), 50, {}),
     "scale, dense": (partial(played, "dense", 10, 20), 100_000, {}),
     "scale, dense, 2 jobs": (partial(played, "dense", 10, 20), 100_000, {"jobs": 2}),
+    "scale, precise": (partial(played, "dense", 10, 20), 10_000, {"arithmetic": "precise"}),
+    "scale, precise, 2 jobs": (partial(played, "dense", 10, 20), 10_000, {"arithmetic": "precise", "jobs": 2}),
     "scale, 5 fixed arms": (partial(played, "fixed", 10, 5), 100_000, {}),
 }
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from linucb_check.arithmetic.floats import GROUP, FloatArray, Floats, in_groups, sums_within
 
 _LIMB_BITS = 16
+_FEW = 1000
 _INVERTED_SINGLY = 8  # at most, for each prime
 _LIMBS_IN_A_SUM = 512  # 512 · 2¹⁶ · p stays below 2⁵³
 
@@ -75,15 +76,26 @@ class Residues:
         """A zero gets 1; the caller sees the zero pivot. Two factorisations of a matrix ask for the same ones."""
         key = x.tobytes()
         if key not in self._reciprocals:
-            self._reciprocals[key] = self._invert(x)
+            self._reciprocals[key] = self._invert(x + (x == 0))
         return self._reciprocals[key]
 
     def _invert(self, x: FloatArray) -> FloatArray:
-        """Montgomery's trick as a tree: three products an entry. Flat integer arrays make the cheapest calls."""
+        """Montgomery's trick as a tree: invert the products of pairs, and multiply back."""
+        n = x.shape[-1]
+        if x.size <= _FEW or n <= _INVERTED_SINGLY:
+            return self._invert_few(x)
+        first, second = x[:, : n - n // 2], x[:, n // 2 :]  # they share the middle entry when n is odd
+        both, inverses = self._invert(self.settle(first * second)), np.empty(x.shape)
+        np.multiply(second, both, out=inverses[:, : n - n // 2])
+        np.multiply(first, both, out=inverses[:, n // 2 :])
+        return self.settle(inverses)
+
+    def _invert_few(self, x: FloatArray) -> FloatArray:
+        """The top of that tree, where the calls cost more than the entries. Flat integer arrays need the fewest."""
         count, n = x.shape
         depth = ((n - 1) // _INVERTED_SINGLY).bit_length()
         padded = np.ones((n + -n % (1 << depth), count), np.int64)
-        np.copyto(padded[:n], x.T, where=x.T != 0, casting="unsafe")
+        padded[:n] = x.T
         level, modulus, halves = padded.ravel(), _repeated(self.primes, len(padded)), []
         for _ in range(depth):
             half = len(level) // 2
@@ -101,6 +113,8 @@ class Residues:
         return self._floats.copy_for_products(matrix)
 
     def product(self, left: FloatArray, right: FloatArray) -> FloatArray:
+        if len(left) <= self.panel:  # too small to repay a change of layout for BLAS
+            return np.einsum("ik...,kj...->ij...", left, right)
         return self._floats.product(left, right)
 
     def apply(self, matrix: FloatArray, vector: FloatArray) -> FloatArray:
