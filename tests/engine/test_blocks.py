@@ -1,4 +1,4 @@
-"""Where a trace is cut into blocks, and how many threads work on it, changes nothing."""
+"""Where a trace is cut into blocks, and how many processes work on it, changes nothing."""
 
 from fractions import Fraction
 
@@ -10,6 +10,7 @@ from random_traces import random_trace
 from test_against_oracle import disagreements, write
 
 import linucb_check as lc
+from linucb_check.engine import workers
 from linucb_check.trace import layout
 
 
@@ -29,7 +30,7 @@ def test_small_blocks_agree_with_the_oracle(seed, cut, tmp_path):
 
 
 @pytest.mark.parametrize("arithmetic", ["auto", "precise", "exact"])
-def test_threads_give_the_same_report(arithmetic, cut):
+def test_processes_give_the_same_report(arithmetic, cut):
     run = play(40, refresh=3, sigma=0.5)
     run["theta"][[17, 33]] *= 2
     run["actions"][25:] *= 1e15
@@ -37,6 +38,39 @@ def test_threads_give_the_same_report(arithmetic, cut):
     one, two = (audit(run, arithmetic, jobs=jobs).to_dict() for jobs in (1, 2))
     assert one == two
     assert one["checks"]["logged_theta"]["first_round"] == 18
+
+
+@pytest.mark.parametrize("kind", ["fixed set", "context", "strided", "past the floats", "ball"])
+def test_every_layout_reaches_the_workers_unchanged(kind, cut):
+    actions = np.random.default_rng(0).normal(size=(20, 3, 2))
+    offer = {
+        "fixed set": {"actions": actions[0], "chosen": [0, 2] * 10},
+        "context": {"context": actions[:, 0], "chosen": [0, 2] * 10, "model": "disjoint", "arms": 3},
+        "strided": {"actions": np.asfortranarray(actions), "chosen": [0, 2] * 10, "intercept": "last"},
+        "past the floats": {"actions": actions * 1e80, "chosen": [0, 2] * 10},
+        "ball": {"action": actions[:, 0], "action_set": {"ball": 5}},
+    }[kind]
+    cut(3)
+    trace = lc.Trace(**offer, reward=["1/3"] * 20, lam=1, alpha=1, policy="any")
+    assert lc.audit(trace, jobs=2).to_dict() == lc.audit(trace, jobs=1).to_dict()
+
+
+@pytest.mark.parametrize(("seconds", "pools"), [(0, [2]), (1e9, [])])
+def test_by_default_a_pool_starts_only_when_enough_work_remains(seconds, pools, cut, monkeypatch):
+    started, start = [], workers.local_pool
+    monkeypatch.setattr(workers, "local_pool", lambda size: started.append(size) or start(size))
+    monkeypatch.setattr(workers, "cores", lambda: 2)
+    monkeypatch.setattr(workers, "_WORTH_A_POOL", seconds)
+    cut(5)
+    assert audit(play(30)).status == "pass"
+    assert started == pools
+
+
+def test_bad_input_late_in_a_file_is_reported_with_workers_running(cut, tmp_path):
+    rounds = [{"actions": [[1]], "chosen": 0, "reward": 1}] * 30 + [{"actions": [[1]], "chosen": 5, "reward": 1}]
+    cut(4)
+    with pytest.raises(lc.InputError, match="round 31"):
+        lc.audit(write(tmp_path / "trace.jsonl", {"lam": 1, "alpha": 1}, rounds), jobs=2)
 
 
 @pytest.mark.parametrize("refresh", [1, 4, 5, 13])
