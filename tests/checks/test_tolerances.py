@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from checks.learner import LOGS, audit, play, problems, unit_actions, violations, without_logs
 
+from linucb_check.trace import layout
+
 CHECK_OF = {name: f"logged_{name}" for name in LOGS} | {"radius": "logged_beta", "logdet": "logged_det"}
 TWO_ARMS = {"chosen": [1], "reward": [0], "lam": 1, "alpha": 1}
 
@@ -193,3 +195,20 @@ def test_vectors_normalised_in_floats_meet_their_bound():
     assert max(sum(Fraction(x) ** 2 for x in a) for a in run["actions"][:, 0]) > 1
     assert audit(run).status == "pass"
     assert audit(run | {"dtype": "exact"})["feature_norm"].verdict == "violated"
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float64", 1e7), ("float32", 100.0)])
+def test_ill_conditioning_does_not_excuse_an_alpha_that_is_too_small(dtype, size):
+    rho = 1 + math.sqrt(2 * math.log(20))
+    run = {"actions": [[size, 0]], "chosen": [0], "reward": [0], "lam": 1, "delta": 0.05, "m2": 1, "dtype": dtype}
+    assert audit(run | {"alpha": float(np.dtype(dtype).type(rho))})["radius"].verdict == "proved"
+    assert violations(audit(run | {"alpha": 0.9999 * rho})) == {"radius": 1}
+
+
+@pytest.mark.parametrize("scale", [Fraction(10) ** 200, Fraction(10) ** -200, Fraction(2) ** 520])
+def test_the_tolerance_does_not_depend_on_the_units(scale, monkeypatch):
+    monkeypatch.setattr(layout, "BATCH_ROUNDS", 1)
+    run = {"actions": [[scale]], "chosen": [0, 0], "reward": [0, 0], "lam": scale**2, "alpha": 1}
+    report = audit(run | {"scores": [[1.0], [1.005 * math.sqrt(0.5)]]})
+    assert violations(report) == {"logged_scores": 2}
+    assert report["logged_scores"].tolerance == 1e-9

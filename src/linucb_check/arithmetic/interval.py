@@ -217,8 +217,8 @@ class Interval:
             rest.put(flat, -np.inf)
             best.append(rest.max(axis=0))
         mine = self.pick(index)
-        ahead = best[1] > mine.lo
-        return (Interval(best[0], np.maximum(best[1], mine.lo)) - mine).maximum(0).where(ahead, 0)
+        behind = best[1] <= mine.lo  # only a comparison that holds may give the exact 0
+        return (Interval(best[0], np.maximum(best[1], mine.lo)) - mine).maximum(0).where(~behind, 0)
 
     def __le__(self, other: Any) -> Comparison:
         y = Interval.lift(other)

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from linucb_check.arithmetic.comparison import Comparison
+from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import DELTA, OFFER, RADIUS, STAR, Need, check, rule, setting
 from linucb_check.replay.tolerance import with_rounding
@@ -33,9 +33,11 @@ def mean_range(q: Quantities) -> Comparison:
     return q.mean_range <= 1 + (1 + abs(q.best_mean)) * (2 * rounding) if rounding else q.mean_range <= 1
 
 
-def _covers(q: Quantities, rho: object) -> Comparison:
-    allowance = q.scene.tolerances.rounding if q.settings.radius_rule == "fixed" else q.scene.tolerances.root_rounding
-    return q.radius * q.lift(1 + allowance[q.rounds]) >= rho
+def _covers(q: Quantities, rho: Num) -> Comparison:
+    """A constant is rounded once. A logged radius also carries the error of the code's determinant."""
+    if q.settings.radius_rule == "fixed":
+        return rho <= with_rounding(q.settings.alpha or Fraction(0), q.settings, 1)
+    return rho <= q.radius * q.lift(1 + q.scene.tolerances.root_rounding[q.rounds])
 
 
 @check("hypothesis", "radius", "β_t ≥ ρ_t²", DELTA)

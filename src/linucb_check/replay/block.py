@@ -44,8 +44,8 @@ class Anchor:
     @cached_property
     def spectrum(self) -> FloatArray:
         """Rough eigenvalues of V/λ, ascending, for tolerances only."""
-        with np.errstate(all="ignore"):
-            V = self.lifted(Floats())[:-1, :-1] / nearest_floats(np.array(self.settings.lam))
+        lam, integers, scale = self.settings.lam, self.ridged.integers[:-1, :-1], self.ridged.scale[:-1]
+        V = Floats().lift_ratio(integers * lam.denominator, np.outer(scale * lam.numerator, scale))
         return np.linalg.eigvalsh(V).clip(1) if np.isfinite(V).all() else np.array([1, np.inf])
 
     def plus(self, rows: Numbers) -> "Anchor":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats
+from linucb_check.arithmetic.scalars import elementwise
 from linucb_check.replay.block import Block, magnitudes
 from linucb_check.replay.measurements import solve
 from linucb_check.replay.prefix_sums import rounded_grams
@@ -63,9 +64,14 @@ class Tolerances:
     @cached_property
     def _state_conditioning(self) -> FloatArray:
         """At least ‖V‖/λ: the anchor's, plus the squared norms added since."""
-        block = self._block
-        features = nearest_floats(block.rows[:, :-1]) / np.sqrt(nearest_floats(np.array(self._settings.lam)))
-        added = np.fmin(np.einsum("sd,sd->s", features, features), np.inf)
+        block, lam = self._block, self._settings.lam
+        # λ and the features may lie outside the floats though their ratio does not, so both are rescaled first.
+        shift, rows = (lam.denominator.bit_length() - lam.numerator.bit_length()) // 2, block.rows[:, :-1]
+        if rows.dtype == object and abs(shift) > 100:
+            features = nearest_floats(elementwise(Fraction, rows) * Fraction(2) ** shift)
+        else:
+            features = np.ldexp(nearest_floats(rows), shift)
+        added = np.einsum("sd,sd->s", features, features) / float(lam * Fraction(4) ** shift)
         return block.lane_sums(added, [anchor.spectrum[-1] for anchor in block.anchors])
 
     def _worst_lane(self, by_state: FloatArray) -> FloatArray:
