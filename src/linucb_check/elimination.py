@@ -92,7 +92,8 @@ def _eliminate(columns: Array, first: int, work: Elimination, arithmetic: Arithm
 def symmetric_pivots(matrix: Array, arithmetic: Arithmetic) -> Array:
     """The diagonal of an LDLᵀ factorisation of a symmetric matrix; their product is its determinant.
 
-    It shares no step with `gauss_jordan`: each column comes from dot products with the columns before it.
+    It takes nothing from `gauss_jordan`: each column comes from dot products with the columns before it. (Residues
+    remember reciprocals, so equal pivots are inverted once for both.)
     """
     C = matrix.copy()  # column j becomes column j of L·D
     pivots, reciprocals = C[0].copy(), C[0].copy()

@@ -50,3 +50,9 @@ class Comparison:
             np.broadcast_to(x, (*x.shape[:-1], rounds)).reshape(-1, rounds) for x in (self.holds, self.fails)
         )
         return np.asarray(holds.all(axis=0)), np.asarray(fails.any(axis=0))
+
+
+def entry_at(number: Num, shape: tuple[int, ...], position: tuple[int, ...]) -> Num:
+    """What broadcasting to `shape` would put at `position`."""
+    own = number.shape
+    return number[tuple(0 if size == 1 else i for size, i in zip(own, position[len(shape) - len(own) :], strict=True))]

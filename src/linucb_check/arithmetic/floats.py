@@ -17,16 +17,20 @@ _UPPER_ONES = np.triu(np.ones((GROUP, GROUP)))
 SUM_DEPTH = 3 * GROUP
 
 
-def _nearest(number: Any) -> float:
+def rounded_ratio(numerator: int, denominator: int) -> float:
     try:
-        return float(number)
+        return numerator / denominator
     except OverflowError:
-        return math.inf if number > 0 else -math.inf
+        return math.inf if numerator > 0 else -math.inf
 
 
 def nearest_floats(numbers: NDArray[Any]) -> FloatArray:
     """Exact numbers, each correctly rounded."""
-    return numbers if numbers.dtype == np.float64 else elementwise(_nearest, numbers).astype(np.float64)
+    if numbers.dtype == np.float64:
+        return numbers
+    return elementwise(
+        lambda x: x if isinstance(x, float) else rounded_ratio(x.numerator, x.denominator), numbers
+    ).astype(np.float64)
 
 
 def in_groups(x: FloatArray) -> FloatArray:
@@ -121,10 +125,3 @@ class Floats:
     def take(self, x: FloatArray, index: NDArray[np.intp]) -> FloatArray:
         """x[..., index] for matrices that `for_products` laid out."""
         return _batch_last(_batch_first(x).take(index, axis=0))
-
-
-def rounded_ratio(numerator: int, denominator: int) -> float:
-    try:
-        return numerator / denominator
-    except OverflowError:
-        return math.inf if numerator > 0 else -math.inf

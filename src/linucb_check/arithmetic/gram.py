@@ -100,10 +100,10 @@ class Gram:
         scale = elementwise(math.lcm, self.scale, other.scale)
         return Gram(self.over(scale) + other.over(scale), scale, self.count + other.count)
 
-    def with_ridge(self, lam: Fraction, d: int, multiple: Objects | int = 1) -> "Gram":
-        """λ added to the first d diagonal entries, over a scale that is also a multiple of `multiple`."""
+    def with_ridge(self, lam: Fraction, d: int) -> "Gram":
+        """λ added to the first d diagonal entries."""
         twos = (lam.denominator & -lam.denominator).bit_length() - 1
-        scale = elementwise(math.lcm, self.scale, multiple)
+        scale = self.scale.copy()
         scale[:d] = elementwise(math.lcm, scale[:d], np.array(lam.denominator >> (twos // 2), dtype=object))
         integers = self.over(scale).copy()
         integers[range(d), range(d)] += scale[:d] ** 2 * lam.numerator // lam.denominator

@@ -81,8 +81,8 @@ class Interval:
         return Interval(lo, hi)
 
     @staticmethod
-    def unknown(shape: tuple[int, ...], nonnegative: bool = False) -> "Interval":
-        return Interval(np.full(shape, 0.0 if nonnegative else -np.inf), np.full(shape, np.inf), nonnegative)
+    def unknown(shape: tuple[int, ...]) -> "Interval":
+        return Interval(np.full(shape, -np.inf), np.full(shape, np.inf))
 
     @staticmethod
     def around(centre: FloatArray, radius: Any) -> "Interval":
@@ -99,6 +99,13 @@ class Interval:
 
     def bounds(self) -> "Interval":
         return self
+
+    def digits(self, count: int) -> str:
+        """A single number's midpoint in decimal; both ends if it is unbounded."""
+        low, high = float(self.lo), float(self.hi)
+        return (
+            f"{low / 2 + high / 2:.{count}g}" if math.isfinite(high - low) else f"[{low:.{count}g}, {high:.{count}g}]"
+        )
 
     def __repr__(self) -> str:
         return f"Interval({self.lo!r}, {self.hi!r})"

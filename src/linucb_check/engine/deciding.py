@@ -69,7 +69,7 @@ class BlockAudit:
 
     def with_borrowed_sums(self, rounds: Indices) -> Quantities:
         """In balls, but for the running sums, which would mean going over every earlier round."""
-        return Quantities(self.scene, self.replay.balls, BorrowedHistory(self.q), rounds)
+        return Quantities(self.scene, self.replay.balls, BorrowedHistory(self.q, self.replay.balls.field), rounds)
 
     def finer(self, claim: Claim) -> Iterator[tuple[str, Callable[[Indices], Quantities]]]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""

@@ -53,12 +53,13 @@ class IntervalHistory:
 class BorrowedHistory:
     """For balls: the sums as the intervals have them. That is enough when some other quantity was the wide one."""
 
-    def __init__(self, in_intervals: Quantities) -> None:
+    def __init__(self, in_intervals: Quantities, field: Any) -> None:
+        self._field = field
         self._in_intervals, self.accepted = in_intervals, in_intervals.history.accepted
 
     def running(self, quantity: Running, q: Quantities) -> Num:
         values = self._in_intervals.history.running(quantity, self._in_intervals)[q.rounds]
-        return q.lift(0).field.enclosing(values)
+        return self._field.enclosing(values)
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.comparison import Comparison, Num, entry_at
 from linucb_check.checks import CHECKS, CONDITIONS, Check, Claim
 from linucb_check.checks.implementation import first_of_ties, impossible_det, tolerance_of
 from linucb_check.checks.quantities import Quantities
@@ -25,24 +25,9 @@ class Failure:
     numbers: dict[str, float]  # for the JSON report: `left`, `right`, `gap`, and perhaps `allowed` and `tolerance`
 
 
-def _entry(number: Num, shape: tuple[int, ...], position: tuple[int, ...]) -> Num:
-    """What broadcasting to `shape` would put at `position`."""
-    own = number.shape
-    return number[tuple(0 if size == 1 else i for size, i in zip(own, position[len(shape) - len(own) :], strict=True))]
-
-
 def middle(number: Num) -> Any:
     bounds = number.bounds()
     return bounds.lo / 2 + bounds.hi / 2
-
-
-def _digits(number: Num, digits: int) -> str:
-    """Only digits that the enclosure settles, where floats can hold them."""
-    bounds = number.bounds()
-    if hasattr(number, "digits"):
-        return number.digits(digits)
-    low, high = (f"{float(end):.{digits}g}" for end in (bounds.lo, bounds.hi))
-    return f"{float(middle(number)):.{digits}g}" if np.isfinite([bounds.lo, bounds.hi]).all() else f"[{low}, {high}]"
 
 
 def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quantities, Comparison, int] | None:
@@ -98,17 +83,19 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
         return Failure(f"{prefix}action {entries[0][0]} ties exactly with the played action {q.chosen[column]}.", {})
     excess = np.broadcast_to(middle(comparison.left - comparison.right), shape)[..., column]
     worst = max(map(tuple, entries.tolist()), key=lambda entry: excess[entry])
-    left, right = (_entry(x, shape, (*worst, column)) for x in comparison.sides or (comparison.left, comparison.right))
+    left, right = (
+        entry_at(x, shape, (*worst, column)) for x in comparison.sides or (comparison.left, comparison.right)
+    )
     gap = abs(left - right)
     numbers = {"left": middle(left), "right": middle(right), "gap": middle(gap)}
     place = f" at entry {list(worst)}" if worst else ""
-    both = f"{_digits(left, 10)} and {_digits(right, 10)}{place}, a gap of {_digits(gap, 3)}"
+    both = f"{left.digits(10)} and {right.digits(10)}{place}, a gap of {gap.digits(3)}"
     if comparison.sides is None:
         message = f"{prefix}{claim.text} is false: the sides are {both}."
     else:
-        allowed = _entry(comparison.right, shape, (*worst, column))
+        allowed = entry_at(comparison.right, shape, (*worst, column))
         numbers |= {"allowed": middle(allowed), "tolerance": tolerance_of(claim, q.scene)[index]}
-        allowance = f"{_digits(allowed, 3)} is allowed (relative tolerance {numbers['tolerance']:.2g})"
+        allowance = f"{allowed.digits(3)} is allowed (relative tolerance {numbers['tolerance']:.2g})"
         message = f"{prefix}{claim.text} are {both}; {allowance}."
     if check.id == "choice":
         message += _better_action(q, column)

@@ -143,8 +143,8 @@ class Block:
         return self.anchors_at(self.size), stale
 
 
-def _with_intercept(batch: Batch, place: str) -> Batch:
-    """The actions also get one layout in memory, so that no rounding depends on how the caller held them."""
+def _as_features(batch: Batch, place: str) -> Batch:
+    """The actions with the intercept, in one layout in memory, so that no rounding depends on the caller's."""
     shape = batch.actions.shape
     distinct = batch.actions[tuple(slice(1 if stride == 0 else None) for stride in batch.actions.strides[:2])]
     if place != "none":
@@ -156,7 +156,7 @@ def blocks(trace: Trace) -> Iterator[Block]:
     settings, block = trace.settings, None
     for logged in trace.batches():
         for batch in with_vertices(logged):
-            extended = _with_intercept(batch, settings.intercept)
+            extended = _as_features(batch, settings.intercept)
             if block is None:
                 d, lanes = extended.actions.shape[-1], settings.arms if settings.model == "disjoint" else 1
                 block = Block(extended, settings, [Anchor(Gram.empty(d + 1), np.zeros(d), settings)] * (lanes or 1), [])

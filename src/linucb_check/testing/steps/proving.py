@@ -1,11 +1,11 @@
 """Decide a lemma on a caller's values in the cheapest arithmetic that can, and put a failure into words."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.comparison import Comparison, Num, entry_at
 from linucb_check.arithmetic.environment import require_ieee_floats
 from linucb_check.arithmetic.vector import BallField, Vector
 from linucb_check.checks import Claim, lemmas
@@ -80,14 +80,9 @@ def _can_be_shown(comparison: Comparison) -> bool:
 def _explain(values: Values, lemma: Lemma, comparison: Comparison) -> NoReturn:
     shape = comparison.fails.shape
     excess = (comparison.left - comparison.right).bounds().hi
-    worst = np.unravel_index(np.argmax(np.where(comparison.fails, np.fmax(excess, 0), -1)), shape)
+    worst = tuple(map(int, np.unravel_index(np.argmax(np.where(comparison.fails, np.fmax(excess, 0), -1)), shape)))
 
-    def entry(x: Num) -> Num:
-        return x[
-            tuple(0 if size == 1 else i for size, i in zip(x.shape, worst[len(shape) - len(x.shape) :], strict=True))
-        ]
-
-    left, right = map(entry, comparison.sides or (comparison.left, comparison.right))
+    left, right = (entry_at(x, shape, worst) for x in comparison.sides or (comparison.left, comparison.right))
     index = [int(i) for i, size in zip(worst, shape, strict=True) if size > 1]
     both = f"{_digits(left, 12)} and {_digits(right, 12)}{f' at entry {index}' * bool(index)}"
     is_inequality = lemma.__module__ == lemmas.__name__ or comparison.sides is None
@@ -95,13 +90,11 @@ def _explain(values: Values, lemma: Lemma, comparison: Comparison) -> NoReturn:
     if not values.tolerance or comparison.sides is None:
         allowance = f"the tolerance is 0{' for exact numbers' * (values.dtype == 'exact')}"
     else:
-        allowed = _digits(entry(comparison.right), 3)
+        allowed = _digits(entry_at(comparison.right, shape, worst), 3)
         allowance = f"{allowed} is allowed (relative tolerance {values.tolerance:.2g}, {values.dtype})"
     values.fail(f"{statement}, a gap of {_digits(abs(left - right), 3)}; {allowance}.")
 
 
-def _digits(number: Any, count: int) -> str:
-    if isinstance(number, Vector):
-        mantissa, marker, exponent = number.digits(count).partition("e")
-        return (mantissa.rstrip("0").rstrip(".") if "." in mantissa else mantissa) + marker + exponent
-    return f"{float(number.lo / 2 + number.hi / 2):.{count}g}"
+def _digits(number: Num, count: int) -> str:
+    mantissa, marker, exponent = number.digits(count).partition("e")
+    return (mantissa.rstrip("0").rstrip(".") if "." in mantissa else mantissa) + marker + exponent
