@@ -1,8 +1,10 @@
 """`audit`: from a trace to its report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from linucb_check.checks import check_ids
 from linucb_check.engine.ladder import ladder_for
 from linucb_check.engine.run import Observer, run
 from linucb_check.envelope import Envelope
@@ -81,6 +83,7 @@ def audit(
     rtol: Any = None,
     ties: str = "any",
     jobs: int | None = None,
+    require: str | Iterable[str] | None = None,
     diagnose: bool = True,
     progress: Callable[[int], None] | None = None,
     observers: Sequence[Observer] = (),
@@ -89,10 +92,11 @@ def audit(
     """Decide every check in every round of a `Trace`, a file or a data frame. `settings` go to `read_trace`.
 
     `digits` sets the precision of `precise`; `rtol` replaces the derived tolerance; `ties="first"` demands the first
-    of exactly tied actions; `jobs` is the number of processes, and never changes the report. `progress` is called with
-    the number of rounds newly done, in each of the three passes under `all`.
+    of exactly tied actions; `jobs` is the number of processes, and never changes the report. The status is `fail`
+    unless each check named in `require` is proved. `progress` is called with the number of rounds newly done, in each
+    of the three passes under `all`.
     """
-    rtol = checked_rtol(rtol)
+    rtol, required = checked_rtol(rtol), None if require is None else check_ids(require, "require")
     _validate(arithmetic, digits, ties, jobs)
     if settings or not isinstance(trace, Trace):
         trace = read_trace(trace, **settings)
@@ -114,6 +118,8 @@ def audit(
     else:
         findings = in_arithmetic(arithmetic, envelope, *observers)
     causes, notes = _explanations(trace, findings, diagnose, rtol)
-    options = {"arithmetic": arithmetic, "digits": digits, "rtol": rtol, "ties": ties}
+    options = {"arithmetic": arithmetic, "digits": digits, "rtol": rtol, "ties": ties, "require": required}
+    if any(findings.checks[id].verdict != Verdict.PROVED for id in required or ()):
+        findings = replace(findings, status="fail")
     extras |= {"causes": causes, "notes": trace.notes + notes}
     return Report(**vars(findings), trace=trace, options=options, envelope=envelope, **extras)

@@ -28,7 +28,7 @@ def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
 def _text(name: str, value: Any) -> str:
     if name == "settings":
         return os.fspath(value)
-    if name in (*TABLE_OPTIONS, "arm_labels"):
+    if name in (*TABLE_OPTIONS, "arm_labels", "require"):
         return ",".join(map(str, value)) if np.iterable(value) and not isinstance(value, str) else str(value)
     if name in ("arithmetic", "digits", "rtol", "ties"):
         return str(value)

@@ -14,7 +14,6 @@ import numpy as np
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.checks import CHECKS
-from linucb_check.checks.implementation import tolerance_of
 from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.trace.batch import Indices
@@ -29,6 +28,7 @@ _QUANTITIES: dict[tuple[Need, ...], tuple[tuple[str, ...], tuple[str, ...]]] = {
     (DELTA,): (("rho",), ()),
     (STAR, RADIUS): ((), ("error",)),
     (RADIUS,): ((), ("radius", "double_bonus")),
+    (RADIUS, OFFER): ((), ("slack",)),
     (STAR, OFFER, RADIUS): ((), ("regret",)),
     (STAR, EVERY_OFFER): (("total_regret",), ()),
     (STAR, EVERY_OFFER, RADIUS): (("total_squared_regret",), ()),
@@ -36,7 +36,6 @@ _QUANTITIES: dict[tuple[Need, ...], tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 _BANDS = ("error", "double_bonus", "regret")  # their least values are kept too
 _LOGGED_AS = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
-_SUMS = ("logged_b", "logged_theta", "logged_scores")  # allowed more than the tolerance, since their terms cancel
 IMPLEMENTATION = tuple(id for id, check in CHECKS.items() if check.group == "implementation")
 
 
@@ -44,8 +43,8 @@ IMPLEMENTATION = tuple(id for id, check in CHECKS.items() if check.group == "imp
 class Spans:
     """Consecutive spans of rounds. A value is NaN in a span where the trace cannot give it.
 
-    The keys are the names in `Quantities`; `conditioning`; and each implementation check's id, for its relative
-    error, with `tolerance` for what they allow. Where a check allows more, `ID_plain` is the error without that credit.
+    The keys are the names in `Quantities`; `conditioning`; and each implementation check's id, for its
+    error as a share of the entry's size, with `ID_tolerance` for the share allowed.
     """
 
     last_round: Indices
@@ -116,53 +115,41 @@ def _quantities(audit: BlockAudit) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, Any, bool]]:
-    size, tolerance = audit.block.size, None
-    for id in filter(audit.outcomes.__contains__, IMPLEMENTATION):
-        outcome, worst = audit.outcomes[id], None
+    size, judged = audit.block.size, [id for id in IMPLEMENTATION if id in audit.outcomes]
+    for id in judged:
+        outcome, errors, tolerances = audit.outcomes[id], [], []
         for claim, comparison in outcome.comparisons.items():
             if claim.tightness is not None:
-                allowed = tolerance_of(claim, audit.scene)
-                tolerance = allowed if tolerance is None or tolerance is allowed else np.maximum(tolerance, allowed)
-                error = _relative_error(comparison, allowed, id.startswith("logged_"), sample)
                 asked = audit.meeting(CHECKS[id].needs + claim.needs) if claim.needs else outcome.judged
-                if asked is not None and np.count_nonzero(asked) < size:
-                    error[~asked] = np.nan
-                np.minimum(error, allowed, out=error, where=outcome.holds)  # finer arithmetic may have proved it
-                worst = error if worst is None else np.fmax(worst, error)
-                if id in _SUMS and comparison.sides:
-                    plain = _largest(comparison.left.lo) / _largest(abs(comparison.sides[1].hi))
-                    yield f"{id}_plain", np.where(outcome.judged & np.isfinite(plain), plain, np.nan), False
-        if worst is not None:
-            if np.count_nonzero(outcome.fails):
-                worst[broken_rounds(audit, id)] = np.inf
-            yield id, worst, False
-    if tolerance is not None:
-        yield "tolerance", tolerance, False
-        yield "conditioning", audit.scene.tolerances.conditioning, False
+                tolerances.append(np.where(asked, comparison.tolerance, np.nan))
+                error = _relative_error(comparison, id.startswith("logged_"), sample, size)
+                # Finer arithmetic may have proved it.
+                errors.append(
+                    np.where(asked, np.where(outcome.holds, np.minimum(error, tolerances[-1]), error), np.nan)
+                )
+        worst = np.fmax.reduce(errors)
+        if np.count_nonzero(outcome.fails):
+            worst[broken_rounds(audit, id)] = np.inf
+        yield id, worst, False
+        yield f"{id}_tolerance", np.fmax.reduce(tolerances), False
+    if judged:
+        yield "conditioning", audit.scene.ageing.conditioning, False
 
 
-def _relative_error(comparison: Comparison, tolerance: FloatArray, logged: bool, sample: Indices | None) -> FloatArray:
-    """Scaled so that it passes the tolerance just where the error passes its whole allowance.
-
-    What is proved of the error shows every spike. A drift in the last digits hides in the enclosure's width, and
+def _relative_error(comparison: Comparison, logged: bool, sample: Indices | None, rounds: int) -> FloatArray:
+    """What is proved of the error shows every spike. A drift in the last digits hides in the enclosure's width, and
     costs more to estimate, so in a long trace that is done in a `sample` of the rounds.
     """
-    unit = comparison.right.hi / tolerance
-    if not tolerance[0]:  # nothing is allowed, in any round
-        unit = np.ones_like(tolerance) * (1 if comparison.sides is None else _largest(abs(comparison.sides[1].hi)))
-    if not (logged and comparison.sides):
-        return _in_units(comparison.left.lo, unit)
-    value, true = comparison.sides
-    if sample is None:
-        return _in_units(abs((true.lo + true.hi) * 0.5 - value.lo), unit)
-    error = _in_units(comparison.left.lo, unit)
-    low, high, given = (x.take(sample, -1) if x.ndim else x for x in (true.lo, true.hi, value.lo))
-    error[sample] = _in_units(abs((low + high) * 0.5 - given), unit[..., sample])
+    assert comparison.sides is not None
+    assert comparison.size is not None
+    (value, true), size = comparison.sides, comparison.size.hi
+    if logged and sample is None:
+        return _largest(abs((true.lo + true.hi) * 0.5 - value.lo) / size)
+    error = _largest(np.maximum(comparison.left.lo, 0) / size) * np.ones(rounds)
+    if logged:
+        low, high, given, size = (x.take(sample, -1) if x.ndim else x for x in (true.lo, true.hi, value.lo, size))
+        error[sample] = _largest(abs((low + high) * 0.5 - given) / size)
     return error
-
-
-def _in_units(distance: FloatArray, unit: FloatArray) -> FloatArray:
-    return _largest(distance / unit) if unit.ndim > 1 else _largest(distance) / unit
 
 
 def _largest(values: FloatArray) -> FloatArray:

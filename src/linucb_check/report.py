@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from linucb_check import __version__
 from linucb_check.command_line import command, flags_for
 from linucb_check.envelope import IMPLEMENTATION, Envelope
@@ -31,7 +33,7 @@ Path = str | os.PathLike[str]
 @dataclass(frozen=True, repr=False)
 class Report(Findings):
     trace: Trace
-    options: dict[str, Any]  # `arithmetic`, `digits`, `rtol` and `ties`, as given to `audit`
+    options: dict[str, Any]  # `arithmetic`, `digits`, `rtol`, `ties` and `require`, as given to `audit`
     envelope: Envelope = field(compare=False)
     causes: list[Cause] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -61,7 +63,9 @@ class Report(Findings):
         """The checks on whose account the status is not `pass`, the gravest first."""
         violated = self.having(Verdict.VIOLATED)
         if self.status != "inconclusive":
-            return [check for check in violated if check.id not in _NO_FAULT]
+            faults = [check for check in violated if check.id not in _NO_FAULT]
+            required = (self.checks[id] for id in self.options["require"] or ())
+            return faults + [check for check in required if check.verdict != Verdict.PROVED and check not in faults]
         excused = self.having(Verdict.EXCUSED) if self.trace.settings.delta is not None else []
         found = self.having(Verdict.UNDECIDED) + [check for check in violated if check.id == "confidence"]
         return found + [check for check in excused if check.id != "beta_monotone"]
@@ -75,18 +79,19 @@ class Report(Findings):
     @property
     def summary(self) -> str:
         """The status in a sentence, with what was not looked at."""
-        return summary(self, self.problems)
+        return summary(self, self.reasons, self.problems, self.options["require"] or ())
 
     @property
     def drift(self) -> dict[str, float]:
-        """The largest relative error of each logged value, by its check's id. These are estimates, not proofs."""
+        """By check, the largest error of a logged entry as a share of its size. These are estimates, not proofs."""
         worst = self.envelope.spans(1).high
-        logged = (id for id in IMPLEMENTATION if id.startswith("logged_") and id in worst)
-        return {id: float(max(worst[id][0], worst.get(f"{id}_plain", [0])[0])) for id in logged}
+        return {
+            id: float(np.fmax(worst[id][0], 0)) for id in IMPLEMENTATION if id.startswith("logged_") and id in worst
+        }
 
     @cached_property
     def digest(self) -> str:
-        """The SHA-256 of the input, taken when first asked for."""
+        """The SHA-256 of the input as it was audited."""
         return self.trace.digest()
 
     @cached_property
@@ -141,6 +146,7 @@ class Report(Findings):
             "causes": [asdict(cause) for cause in self.causes],
             "notes": self.notes,
             "rungs": self.rungs,
+            "choices": asdict(self.choices),
             "format": REPORT_FORMAT,
             "version": __version__,
             **self.options,

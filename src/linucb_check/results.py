@@ -54,6 +54,13 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class ChoiceCounts:
+    judged: int
+    decisive: int  # some offered action would have been rejected
+    tolerated: int  # provably not maximal, and accepted only by the tolerance
+
+
+@dataclass(frozen=True)
 class Findings:
     """The result of one pass in one ladder of arithmetics."""
 
@@ -63,3 +70,6 @@ class Findings:
     checks: dict[str, CheckResult]
     values: dict[str, tuple[float, float]]  # each encloses its true value after the last round
     rungs: dict[str, int]  # how many rounds each arithmetic was the finest one needed for
+    choices: ChoiceCounts
+    # Why a run with no fault is `inconclusive` all the same: too little in it could have failed.
+    unshown: str | None

@@ -1,5 +1,7 @@
 """The status of an audit in a sentence."""
 
+from collections.abc import Sequence
+
 from linucb_check.checks import CHECKS
 from linucb_check.results import CheckResult, Findings, Verdict
 
@@ -8,24 +10,43 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def summary(findings: Findings, problems: list[CheckResult]) -> str:
-    """`problems` are the checks that did not hold, the gravest first."""
+def summary(
+    findings: Findings, reasons: list[CheckResult], problems: list[CheckResult], required: Sequence[str]
+) -> str:
+    """`problems` are the checks that did not hold, and `reasons` those that keep the status from `pass`."""
     if findings.status == "pass":
-        return " ".join([_proved(findings), *_no_fault(problems), *_not_looked_at(findings)])
-    first = problems[0]
-    where = f"in round {first.first_round:,} of {findings.rounds:,}"
+        return " ".join([_proved(findings), *_choices(findings), *_no_fault(problems), *_not_looked_at(findings)])
+    if not reasons:
+        return f"Inconclusive: {findings.unshown}"
+    first = reasons[0]
+    where = f" in round {first.first_round:,} of {findings.rounds:,}" if first.first_round else ""
+    if findings.status == "fail" and first.id in required and first.verdict != Verdict.VIOLATED:
+        needs = f" It needs {first.lacking}." if first.lacking else ""
+        return f"Fail: `{first.id}` is required, but is {first.verdict}{where}.{needs}"
     if findings.status == "fail":
-        others = sum(check.verdict != Verdict.UNDECIDED for check in problems[1:])
+        others = sum(check.verdict not in (Verdict.UNDECIDED, Verdict.SKIPPED) for check in problems[1:])
         more = f", and {counted(others, 'more check')} {'does' if others == 1 else 'do'} not hold" * bool(others)
-        return f"Fail: `{first.id}` is violated {where}{more}."
+        return f"Fail: `{first.id}` is violated{where}{more}."
     if first.verdict == Verdict.UNDECIDED:
-        return f"Inconclusive: `{first.id}` is undecided {where}, since the arithmetic allowed is too coarse to tell."
+        coarse = f"Inconclusive: `{first.id}` is undecided{where}, since the precision is too coarse to tell."
+        return " ".join([coarse, *_choices(findings)])
     if first.id == "confidence":
-        cause = f"`confidence` is violated {where}, as it may be in a share δ of sound runs"
+        cause = f"`confidence` is violated{where}, as it may be in a share δ of sound runs"
+    elif first.premise == "slack":
+        cause = f"`{first.id}` holds{where} only thanks to the slack S_t"
     else:
         premise = f"its premise `{first.premise}`" if first.premise in CHECKS else "a premise"
-        cause = f"`{first.id}` does not hold {where}, where {premise} is not met"
+        cause = f"`{first.id}` does not hold{where}, where {premise} is not met"
     return f"Inconclusive: {cause}. No fault was found, but the theorem does not cover this run."
+
+
+def _choices(findings: Findings) -> list[str]:
+    counts = findings.choices
+    sentence = (
+        f"Of {counted(counts.judged, 'choice')} judged, {counts.decisive:,} {'was' if counts.decisive == 1 else 'were'} "
+        f"decisive and {counts.tolerated:,} accepted only by tolerance."
+    )
+    return [sentence] * bool(counts.judged)
 
 
 def _proved(findings: Findings) -> str:
@@ -38,13 +59,15 @@ def _no_fault(problems: list[CheckResult]) -> list[str]:
     sentences = [f"The hypothesis `{check.id}` is not met." for check in problems if check.id not in excused]
     if excused:
         more = f" and {counted(len(excused) - 1, 'more lemma')} are" if excused[1:] else " is"
-        sentences.append(f"`{excused[0]}`{more} excused, by a premise that was not met or not claimed.")
+        by_slack = any(check.premise == "slack" for check in problems)
+        why = "a premise was not met or not claimed" + ", or a bound holds only thanks to the slack S_t" * by_slack
+        sentences.append(f"`{excused[0]}`{more} excused: {why}.")
     return sentences
 
 
 def _not_looked_at(findings: Findings) -> list[str]:
     choice = findings.checks["choice"]
-    sentences = [
+    return [
         f"{subject} (that needs {check.lacking})."
         for check, subject in (
             (choice, "No choice was checked"),
@@ -52,5 +75,3 @@ def _not_looked_at(findings: Findings) -> list[str]:
         )
         if check.verdict == Verdict.SKIPPED
     ]
-    partly = 0 < choice.rounds_judged < findings.rounds
-    return [f"The choice was checked in {counted(choice.rounds_judged, 'round')}."] * partly + sentences

@@ -21,12 +21,14 @@ class Comparison:
     fails: Flags
     # When `left` is a distance and `right` its allowance: the two values that the distance lies between.
     sides: tuple[Num, Num] | None = None
+    size: Num | None = None  # and the size of each entry, of which the allowance is a share
+    tolerance: Any = None  # the largest such share, in each round or in all
 
     def __bool__(self) -> bool:
         raise TypeError("a comparison may be undecided: read `holds` and `fails`")
 
-    def between(self, first: Num, second: Num) -> "Comparison":
-        return replace(self, sides=(first, second))
+    def between(self, first: Num, second: Num, size: Num, tolerance: Any) -> "Comparison":
+        return replace(self, sides=(first, second), size=size, tolerance=tolerance)
 
     def granted(self, where: Flags) -> "Comparison":
         """The entries `where` are true by construction, or are not asked."""

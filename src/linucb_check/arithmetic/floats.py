@@ -125,3 +125,16 @@ class Floats:
     def take(self, x: FloatArray, index: NDArray[np.intp]) -> FloatArray:
         """x[..., index] for matrices that `for_products` laid out."""
         return _batch_last(_batch_first(x).take(index, axis=0))
+
+
+class Rough(np.ndarray[Any, np.dtype[np.float64]]):
+    """Plain floats with the methods of an enclosure, so that one formula serves both. It proves nothing."""
+
+    def maximum(self, other: Any) -> Any:
+        return np.maximum(self, other)
+
+    def minimum(self, other: Any) -> Any:
+        return np.minimum(self, other)
+
+    def sqrt(self) -> Any:
+        return np.sqrt(self)

@@ -2,10 +2,10 @@
 
 from fractions import Fraction
 
+from linucb_check.allowance.rule import printing_unit, with_rounding
 from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import DELTA, OFFER, RADIUS, STAR, Need, check, rule, setting
-from linucb_check.replay.tolerance import with_rounding
 
 _FIRST_ROUND = Need("", lambda scene: scene.block.start == 0 and scene.block.after == scene.block.after[0])
 _ROUNDED = Need("a dtype", lambda scene: with_rounding(Fraction(1), scene.settings, 1) > 1)
@@ -37,7 +37,8 @@ def _covers(q: Quantities, rho: Num) -> Comparison:
     """A constant is rounded once. A logged radius also carries the error of the code's determinant."""
     if q.settings.radius_rule == "fixed":
         return rho <= with_rounding(q.settings.alpha or Fraction(0), q.settings, 1)
-    return rho <= q.radius * q.lift(1 + q.scene.tolerances.root_rounding[q.rounds])
+    printing = printing_unit(q.settings)
+    return rho <= q.radius * (q.lift(q.scene.ageing.radius_share[q.rounds]) + (1 + 10 * printing)) + printing
 
 
 @check("hypothesis", "radius", "β_t ≥ ρ_t²", DELTA)

@@ -164,6 +164,12 @@ def regret_bound(q: Quantities) -> Comparison:
     return q.total_regret <= q.regret_bound
 
 
+@_regret_bound.claim(long_sum=True, tightness=None, without_slack=True)
+def bare_regret_bound(q: Quantities) -> Comparison:
+    """R_t ≤ √(8t·B_t·log(D_t/D_0))"""
+    return q.total_regret <= q.bare_regret_bound
+
+
 @check("lemma", "trace_bound", "log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))", premises=("feature_norm",), so_far=True)
 def trace_bound(q: Quantities) -> Comparison:
     """log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))"""
@@ -184,3 +190,9 @@ _final_bound = check(
 def final_bound(q: Quantities) -> Comparison:
     """R_t ≤ S_t + √(8d·t·B_t·log(1 + tL²/(dλ)))"""
     return q.total_regret <= q.final_bound
+
+
+@_final_bound.claim(long_sum=True, tightness=None, without_slack=True)
+def bare_final_bound(q: Quantities) -> Comparison:
+    """R_t ≤ √(8d·t·B_t·log(1 + tL²/(dλ)))"""
+    return q.total_regret <= q.bare_final_bound

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from linucb_check.allowance.rule import with_rounding
 from linucb_check.arithmetic.comparison import Comparison, Flags, Num
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks.running import History, Running
 from linucb_check.replay.block import View
 from linucb_check.replay.enclosures import Source
 from linucb_check.replay.scene import Scene
-from linucb_check.replay.tolerance import with_rounding
+from linucb_check.trace.numbers import finite
 
 
 class Quantities:
@@ -30,6 +31,12 @@ class Quantities:
     def given(self, truth: bool) -> Comparison:
         """A fact that the settings decide."""
         return self.lift(0 if truth else 1) <= 0
+
+    def logged(self, name: str) -> tuple[Any, Flags]:
+        """A logged field with the round last, and 1 in the place of each NaN or infinity; and where those are."""
+        values = np.moveaxis(self.scene.batch.logged[name].values[self.rounds], 0, -1)
+        broken = ~finite(values)
+        return np.ascontiguousarray(np.where(broken, 1, values) if broken.any() else values), broken
 
     def _if_accepted(self, check: str, value: Num) -> Num:
         """`value` in the rounds where the check was accepted, and 0 where it failed."""
@@ -285,17 +292,22 @@ class Quantities:
     potential = Running(lambda q: q.clipped_u)
     regret_certificate = Running(lambda q: q.shortfall + q.double_bonus)
 
-    def _bound(self, logarithm: Num) -> Num:
-        return self.total_slack + (8 * self.t * self.top_beta * logarithm).sqrt()
+    def _root_bound(self, logarithm: Num) -> Num:
+        return (8 * self.t * self.top_beta * logarithm).sqrt()
 
     @cached_property
     def potential_bound(self) -> Num:
         """S_t + 2√(t·B_t·Σ min{1, u})"""
-        return self._bound(self.potential / 2)
+        return self.total_slack + self._root_bound(self.potential / 2)
+
+    @cached_property
+    def bare_regret_bound(self) -> Num:
+        """The theorem's own, without S_t."""
+        return self._root_bound(self.log_ratio)
 
     @cached_property
     def regret_bound(self) -> Num:
-        return self._bound(self.log_ratio)
+        return self.total_slack + self.bare_regret_bound
 
     @cached_property
     def trace_bound(self) -> Num:
@@ -303,5 +315,9 @@ class Quantities:
         return self.d * (1 + self.t * self.L_squared / (self.d * self.lam)).log()
 
     @cached_property
+    def bare_final_bound(self) -> Num:
+        return self._root_bound(self.trace_bound)
+
+    @cached_property
     def final_bound(self) -> Num:
-        return self._bound(self.trace_bound)
+        return self.total_slack + self.bare_final_bound

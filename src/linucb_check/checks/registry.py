@@ -27,6 +27,9 @@ class Claim:
     # How its tightest round is found: by the ratio of its sides, by their gap, or not at all.
     tightness: Literal["ratio", "gap"] | None = "ratio"
     long_sum: bool = False  # its exact form grows with every round, so balls are always tried first
+    # A cheaper comparison on intervals, which settles most rounds and leaves the others to `evaluate`.
+    quick: Callable[[Any], Any] | None = None
+    without_slack: bool = False  # the theorem's own bound. Where only this fails, the check is excused
 
     @property
     def text(self) -> str:

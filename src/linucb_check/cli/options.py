@@ -34,6 +34,7 @@ _OPTIONS = {
         show_default=True,
         help="Which of exactly tied actions may be played.",
     ),
+    "require": click.option("--require", metavar="CHECKS", help="Fail unless these are proved: choice,logged_W."),
 }
 
 

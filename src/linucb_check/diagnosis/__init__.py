@@ -13,7 +13,6 @@ from linucb_check.diagnosis.explanation import Explanation, explain
 from linucb_check.diagnosis.faults import FAULTS, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.variant import Variant
-from linucb_check.replay.tolerance import printing_error
 from linucb_check.results import Cause, CheckResult
 from linucb_check.trace import Trace
 
@@ -37,7 +36,7 @@ def diagnose(trace: Trace, checks: Mapping[str, CheckResult], rtol: float | None
         try:
             window, probes = gather(trace, min(of_code + of_radius))
             declared = replace(Variant.declared(trace.settings), constant_column=_constant_column(window))
-            judge = Judge(window, rtol, float(printing_error(trace.settings)))
+            judge = Judge(window, rtol, trace.settings.printed_digits)
             if of_code:
                 names = set(probes.logged) - _RADII if own_radius else set(probes.logged)
                 causes += _causes(Search(judge, probes.only(names), declared), list(FAULTS))

@@ -1,24 +1,30 @@
 """How far a variant's replay is from the log."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from linucb_check.allowance.rule import EPSILON, Tolerance, coefficient_size, matrix_size, printing_errors, score_size
+from linucb_check.allowance.wear import MARGIN, Wear, diagonal, radius_share, score_errors
+from linucb_check.arithmetic.floats import Rough
 from linucb_check.diagnosis.evidence import Probes, Window
 from linucb_check.diagnosis.rerun import STATE, Rerun, rerun
 from linucb_check.diagnosis.variant import Floats, Models, Outlook, Variant
-from linucb_check.replay.tolerance import CAP, EPSILON, FLOOR, expected_error
-from linucb_check.trace.batch import Flags
+from linucb_check.trace.batch import Flags, Indices
+
+_Field = tuple[Floats, Floats, Floats]  # a field's residual, what is allowed, and the sizes
 
 
 @dataclass(frozen=True)
 class Comparison:
     """By field and probed round. A round in which the field was not logged has no error."""
 
-    residual: dict[str, Floats]  # (m, entries): logged − replayed, relative to the largest entry
-    allowed: dict[str, Floats]  # (m,)
+    residual: dict[str, Floats]  # (m, entries): logged − replayed, as a share of the entry's size
+    allowed: dict[str, Floats]  # likewise
+    size: dict[str, Floats]
     best: Flags  # (m, K): the actions that the variant might have played
 
     @cached_property
@@ -27,7 +33,7 @@ class Comparison:
 
     @cached_property
     def wrong(self) -> dict[str, Flags]:
-        return {name: ~(error <= self.allowed[name]) for name, error in self.error.items()}
+        return {name: ~(abs(part) <= self.allowed[name]).all(axis=1) for name, part in self.residual.items()}
 
     @property
     def wrong_rounds(self) -> Flags:
@@ -40,10 +46,10 @@ class Judge:
 
     window: Window
     rtol: float | None = None
-    printing: float = 0  # the error of a log that was printed with few digits
+    digits: int | None = None  # with which the log was printed
 
     def compare(self, variant: Variant, probes: Probes) -> Comparison:
-        found: dict[str, tuple[Floats, Floats]] = {}
+        found: dict[str, _Field] = {}
         best = np.ones((len(probes.rows), 1), bool)
         with suppress(np.linalg.LinAlgError):
             replay = rerun(variant, self.window, probes)
@@ -51,76 +57,112 @@ class Judge:
                 found |= self._state(variant, replay, probes)
             if replay.outlook:
                 found |= self._offer(variant, replay.outlook, probes)
-                gaps, allowed = found["choice"]
-                best = gaps <= allowed[:, None]
-                found["choice"] = np.take_along_axis(gaps, self.window.chosen[probes.rows, None], axis=1), allowed
-        residuals, allowances = {}, {}
+                gaps, allowed, size = found["choice"]
+                best, played = gaps <= allowed, (np.arange(len(gaps)), self.window.chosen[probes.rows])
+                found["choice"] = gaps[played][:, None], np.broadcast_to(allowed, gaps.shape)[played][:, None], size
+        residuals, allowances, sizes = {}, {}, {}
         for name, logged in probes.logged.items():
-            impossible = np.full((len(probes.rows), logged.values[0].size), np.inf), np.zeros(len(probes.rows))
-            residual, allowances[name] = found.get(name, impossible)
+            impossible = np.full((len(probes.rows), logged.values[0].size), np.inf), *np.zeros((2, len(probes.rows), 1))
+            residual, allowances[name], sizes[name] = found.get(name, impossible)
             residuals[name] = np.where(logged.present[:, None], np.where(np.isnan(residual), np.inf, residual), 0)
-        return Comparison(residuals, allowances, best)
+        return Comparison(residuals, allowances, sizes, best)
 
-    def _tolerance(self, variant: Variant, models: Models) -> Floats:
-        """The audit's, for each model of the stack."""
-        d, conditioning = models.b.shape[1], models.conditioning
-        if self.rtol is not None:
-            return np.full(len(conditioning), max(self.rtol, 1e-13))
-        error = expected_error(variant.dtype, d, models.updates, conditioning, models.least_eigenvalue)
-        return np.clip(error + 30 * self.printing * np.sqrt(d * conditioning), FLOOR[variant.dtype], CAP)
+    def _allowed(self, variant: Variant, residual: Floats, rounding: Callable[[float], Floats]) -> Floats:
+        """The audit's rule. `rounding` of an epsilon is costly, and most replays are plainly right or plainly wrong."""
+        tolerance = Tolerance.of(variant.dtype, self.rtol and max(self.rtol, 1e-13))
+        if tolerance.is_fixed or not ((abs(residual) > tolerance.floor) & (abs(residual) <= 1e3 * tolerance.cap)).any():
+            return np.full((len(residual), 1), max(tolerance.floor, 1e-13))
+        epsilon = EPSILON[variant.dtype] + (0 if self.digits is None else 10.0**-self.digits)
+        return tolerance.share(rounding(epsilon)).reshape(len(residual), -1)
 
-    def _slack(self, variant: Variant, spread: Floats, scale: Floats) -> Floats:
-        """What the rounding of a sum that cancels may add, relative to `scale`."""
-        rounding = 8 * (EPSILON[variant.dtype] + self.printing) * spread.max(axis=1)
-        return np.minimum(rounding, CAP * scale.max()) / scale
+    def _field(
+        self, variant: Variant, logged: Floats, replayed: Floats, size: Floats, rounding: Callable[[float], Floats]
+    ) -> _Field:
+        """Where the replay overflows, any value that is not finite agrees with it."""
+        size = np.where(np.isfinite(size) & (size > 0), size, 1e-300)
+        difference = np.where(np.isinf(replayed) & ~np.isfinite(logged), 0, logged - replayed)
+        residual = (difference / size).reshape(len(logged), -1)
+        allowed = self._allowed(variant, residual, lambda epsilon: rounding(epsilon) / size)
+        if self.digits is not None and self.rtol is None:
+            allowed = allowed + (printing_errors(logged, self.digits) / size).reshape(residual.shape)
+        return residual, allowed, size.reshape(len(logged), -1)
 
-    def _state(self, variant: Variant, replay: Rerun, probes: Probes) -> dict[str, tuple[Floats, Floats]]:
-        models, found = replay.models, {}
-        allowed = self._tolerance(variant, models)[replay.after]
-        spreads = {"b": models.b_spread, "theta": models.theta_spread}
+    def _state(self, variant: Variant, replay: Rerun, probes: Probes) -> dict[str, _Field]:
+        models, after, found = replay.models, replay.after, {}
         for name in probes.logged.keys() & STATE:
-            logged, replayed = probes.logged[name].values, variant.state(name, models, replay.after, replay.fresh)
+            logged, replayed = probes.logged[name].values, variant.state(name, models, after, replay.fresh)
             if logged.shape != replayed.shape:  # the variant has another intercept
                 continue
             if name in ("det", "logdet"):
-                scale = np.ones(len(logged)) if name == "det" else _largest(replayed, least=1)
                 logged = np.where(np.isinf(replayed), variant.in_range(logged), logged)
-            else:
-                scale = _largest(replayed)
-            slack = self._slack(variant, spreads[name][replay.after], scale) if name in spreads else 0
-            found[name] = _residual(logged, replayed, scale), allowed + slack + self.printing / scale
+            size = _size(name, replayed, models, after)
+
+            def rounding(epsilon: float, name: str = name, size: Floats = size) -> Floats:
+                return _rounding(name, models.wear(epsilon), after, size)
+
+            found[name] = self._field(variant, logged, replayed, size, rounding)
         return found
 
-    def _offer(self, variant: Variant, outlook: Outlook, probes: Probes) -> dict[str, tuple[Floats, Floats]]:
+    def _offer(self, variant: Variant, outlook: Outlook, probes: Probes) -> dict[str, _Field]:
         """Under `choice` stands how far each action is from the best."""
-        allowed = self._tolerance(variant, outlook.models)[outlook.index].max(axis=1)
+        models, index = outlook.models, outlook.index
         radius, shown = variant.radii(outlook, self.window.radius[probes.rows])
+
+        def of_radius(epsilon: float) -> Floats:
+            if variant.rule != "theorem":
+                return np.zeros(len(index))
+            return radius_share(
+                epsilon, -2 * np.log(variant.delta), models.wear(epsilon).logdet_error[index].sum(axis=1)
+            )
+
+        def of_scores(epsilon: float) -> Floats:
+            wear = models.wear(epsilon)
+            forms = wear.forms(index, outlook.features.reshape(*index.shape, -1, outlook.features.shape[2]))
+            u, u_error = (form.reshape(len(index), -1) for form in forms)
+            in_estimate, in_width = score_errors(u, u_error, wear.pull[index])
+            return in_estimate + abs(radius[:, None]) * (in_width + of_radius(epsilon)[:, None] * np.sqrt(u))
+
         found = {
-            name: (_residual(probes.logged[name].values, replayed, _largest(replayed)), allowed)
-            for name, replayed in shown.items()
+            name: self._field(
+                variant, probes.logged[name].values, true, abs(true), lambda e, x=true: 2 * of_radius(e) * x
+            )  # type: ignore[misc]
+            for name, true in shown.items()
             if name in probes.logged
         }
         scores, known = variant.scores(outlook, radius)
         offered = np.arange(scores.shape[1]) < self.window.count[probes.rows, None]
-        known = known & offered
-        scale = _largest(np.where(known, scores, 0))
-        allowed = allowed + self._slack(variant, outlook.spread, scale)
+        known, norms = known & offered, models.reward_norm[index]
+        parts = outlook.mean.view(Rough), np.sqrt(abs(outlook.variance)).view(Rough), abs(radius[:, None])
+        size = np.asarray(score_size(*parts, norms, norms / np.sqrt(np.maximum(models.updates[index], 1))))
+        size = np.where(size > 0, size, size.max(axis=1, keepdims=True, initial=1e-300))
         if "scores" in probes.logged:
-            logged = probes.logged["scores"].values
-            width = logged.shape[1]
-            found["scores"] = np.where(known[:, :width], _residual(logged, scores[:, :width], scale), 0), allowed
-        gaps = np.where(known, np.where(known, scores, -np.inf).max(axis=1, keepdims=True) - scores, 0) / scale[:, None]
+            part = np.s_[:, : probes.logged["scores"].values.shape[1]]
+            logged = np.where(known[part], probes.logged["scores"].values, scores[part])
+            found["scores"] = self._field(variant, logged, scores[part], size[part], lambda e: of_scores(e)[part])
+        best = np.arange(len(scores))[:, None], np.where(known, scores, -np.inf).argmax(axis=1)[:, None]
+        size = np.where(np.isfinite(size), size + size[best], 2) / 2
+        gaps = np.where(known, scores[best] - scores, 0) / size
         gaps[np.isinf(radius), 0] = 0  # among infinite scores argmax takes the first
-        return found | {"choice": (np.where(offered, gaps, np.inf), allowed)}
+        allowed = self._allowed(variant, gaps, lambda e: ((errors := of_scores(e)) + errors[best]) / size)
+        return found | {"choice": (np.where(offered, gaps, np.inf), allowed, size)}
 
 
-def _largest(values: Floats, least: float = 1e-300) -> Floats:
-    """The largest finite magnitude in each round."""
-    sizes = np.abs(values.reshape(len(values), -1))
-    return sizes.max(axis=1, initial=least, where=np.isfinite(sizes))
+def _size(name: str, true: Floats, models: Models, states: Indices) -> Floats:
+    if name in ("V", "W"):
+        return np.moveaxis(np.asarray(matrix_size(np.moveaxis(true, 0, -1).view(Rough))), -1, 0)
+    if name == "b":
+        return np.maximum(abs(true), models.mass[states])
+    if name == "theta":
+        plain = coefficient_size(diagonal(models.V), models.squares, models.reward_norm[:, None])
+        return np.maximum(abs(true), plain[states])
+    return np.ones(len(true))
 
 
-def _residual(logged: Floats, replayed: Floats, scale: Floats) -> Floats:
-    """Where the replay overflows, any value that is not finite agrees with it."""
-    difference = np.where(np.isinf(replayed) & ~np.isfinite(logged), 0, logged - replayed)
-    return difference.reshape(len(logged), -1) / scale[:, None]
+def _rounding(name: str, wear: Wear, states: Indices, size: Floats) -> Floats:
+    if name == "V":
+        return size * MARGIN * wear.summing[states, None, None]
+    if name == "W":
+        return size * wear.W_shares[states, :, None] * wear.W_shares[states, None]
+    if name == "b":
+        return MARGIN * wear.b_error[states]
+    return wear.theta_error(states, wear.pull[states]) if name == "theta" else wear.logdet_error[states]

@@ -58,12 +58,17 @@ def _sound_errors(search: Search, rows: Indices) -> dict[str, float]:
 
     true = fields(true_V, true_b, np.linalg.inv(true_V))
     methods = [fields(V, b, W) for W in (updated, np.linalg.pinv(V, rtol=0))]
-    return {name: max(_largest_error(method[name], true[name]) for method in methods) for name in true}
+    sizes = {name: size[: len(rows)] for name, size in search.baseline.size.items()}
+    return {
+        name: max(_largest_error(method[name], true[name], sizes[name]) for method in methods)
+        for name in true.keys() & sizes
+    }
 
 
-def _largest_error(values: Floats, true: Floats) -> float:
-    error, size = (np.abs(x).reshape(len(true), -1).max(axis=1) for x in (values - true, true))
-    return float(np.fmax.reduce(error / size, initial=0))
+def _largest_error(values: Floats, true: Floats, size: Floats) -> float:
+    return float(
+        np.fmax.reduce(abs(values - true).reshape(len(true), -1)[:, : size.shape[1]] / size, axis=None, initial=0)
+    )
 
 
 def _learned(search: Search, rows: Indices, dtype: type[np.floating]) -> tuple[Floats, Floats, Floats]:

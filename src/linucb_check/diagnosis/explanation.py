@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from linucb_check.allowance.rule import CAP
 from linucb_check.diagnosis.faults import FAULTS, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import STATE, rerun
 from linucb_check.diagnosis.variant import Variant
-from linucb_check.replay.tolerance import CAP
 
 SCORING = [name for name, fault in FAULTS.items() if fault.scoring]
 _FEWEST_CHOICES = 24
@@ -104,7 +104,7 @@ def _mended(search: Search, variant: Variant) -> tuple[int, int]:
     mended = {}
     for name, wrong in before.wrong.items():
         # At the tolerance's cap, rounding itself can pass for a fault: it swallows part of λ, for one.
-        gain = np.where(before.allowed[name] < CAP, 10, 1000)
+        gain = np.where(before.allowed[name].max(axis=1) < CAP, 10, 1000)
         mended[name] = wrong & (after.error[name] * gain <= before.error[name])
     choices = mended.pop("choice", False) & ~(before.best & after.best).any(axis=1)
     numbers = sum(int(rounds.sum()) * before.residual[name].shape[1] for name, rounds in mended.items())

@@ -118,7 +118,8 @@ class Search:
             return window.rounds[rows[: self.effort // 2]].tolist()
         replay = rerun(variant, window, probe)
         V = replay.models.V[replay.after[0]]
-        error = self.judge.compare(variant, probe).residual[name].reshape(len(V), -1)
+        found = self.judge.compare(variant, probe)
+        error = (found.residual[name] * found.size[name]).reshape(len(V), -1)
         direction = error[:, np.argmax(np.abs(error).sum(axis=0))]
         direction = V @ direction if name in ("W", "theta") else direction
         if variant.intercept != "none":

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from linucb_check.allowance.rule import CAP, EPSILON
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import rerun
 from linucb_check.diagnosis.variant import Floats
-from linucb_check.replay.tolerance import CAP, EPSILON
 
 
 def lower_precision(search: Search) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from linucb_check.allowance.wear import Wear
 from linucb_check.trace.batch import Flags, Indices
 from linucb_check.trace.settings import Settings
 
@@ -37,9 +38,20 @@ class Models:
     updates: Floats
     singular: Flags  # no inverse exists, and W is a stand-in
     conditioning: Floats  # ‖V‖/λ
-    least_eigenvalue: Floats  # of V/λ, from below, but at least 1
-    b_spread: Floats  # at least Σ|X||A|, which limits the rounding of b
-    theta_spread: Floats  # the same, carried through |W|
+    ridge: float
+    squares: Floats  # ΣA_i²
+    reward_norm: Floats  # √ΣX²
+    wears: dict[float, Wear] = field(default_factory=dict)  # a cache
+
+    @property
+    def mass(self) -> Floats:
+        """At least Σ|X||A|."""
+        return np.sqrt(self.squares) * self.reward_norm[:, None]
+
+    def wear(self, epsilon: float) -> Wear:
+        if epsilon not in self.wears:
+            self.wears[epsilon] = Wear.without_history(epsilon, self.V, self.b, self.mass, self.updates, self.ridge)
+        return self.wears[epsilon]
 
     @cached_property
     def logdet(self) -> Floats:
@@ -55,7 +67,6 @@ class Outlook:
     features: Floats  # (m, K, d)
     mean: Floats
     variance: Floats  # aᵀWa
-    spread: Floats
     trained: Flags
     singular: Flags
 
@@ -169,7 +180,7 @@ class Variant:
         one = gram.shape[-1] - 2
         columns = self._columns(one)
         sums, updates = gram[:, columns[:, None], columns], gram[:, one, one]
-        b_spread = np.sqrt(np.diagonal(sums, axis1=1, axis2=2) * gram[:, -1, -1:])
+        squares = np.diagonal(sums, axis1=1, axis2=2)
         if self.inner_product:
             sums = np.trace(sums, axis1=1, axis2=2)[:, None, None] * np.ones_like(sums)
         prior = np.tile(np.eye(len(columns)), (len(gram), 1, 1))
@@ -186,8 +197,7 @@ class Variant:
         theta = np.vecdot(W[older] if old_W else W, (b[older] if old_b else b)[:, None]) * (
             self.theta_lags != "forever"
         )
-        sizes = np.abs(W)
-        least = 1 / (self.ridge * sizes.sum(axis=2).max(axis=1))
+        least = 1 / (self.ridge * np.abs(W).sum(axis=2).max(axis=1))
         return Models(
             V=V,
             b=b,
@@ -198,9 +208,9 @@ class Variant:
             updates=updates,
             singular=~trained & self.free_intercept,
             conditioning=np.abs(V).sum(axis=2).max(axis=1) / (self.ridge * np.minimum(least, 1)),
-            least_eigenvalue=np.maximum(least, 1),
-            b_spread=b_spread,
-            theta_spread=np.vecdot(sizes, b_spread[:, None]),
+            ridge=self.ridge,
+            squares=squares,
+            reward_norm=np.sqrt(gram[:, -1, -1]),
         )
 
     def outlook(self, models: Models, index: Indices, actions: Floats) -> Outlook:
@@ -213,7 +223,6 @@ class Variant:
             features=features,
             mean=np.vecdot(features, models.theta[index]),
             variance=np.vecdot((by_block @ W[index]).reshape(features.shape), features),
-            spread=np.vecdot(np.abs(features), models.theta_spread[index]),
             trained=np.broadcast_to(models.updates[index] > 0, features.shape[:2]),
             singular=np.broadcast_to(models.singular[index], features.shape[:2]),
         )

@@ -30,6 +30,7 @@ class Outcome:
     judged: Flags
     holds: Flags
     fails: Flags
+    leaning: Flags  # it fails, but only without its slack
     # Each inequality that was judged, on intervals, in all rounds of the block.
     comparisons: dict[Claim, Comparison] = field(default_factory=dict)
 
@@ -74,6 +75,8 @@ class BlockAudit:
     def finer(self, claim: Claim) -> Iterator[tuple[str, Callable[[Indices], Quantities]]]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
         replay = self.replay
+        if claim.quick:
+            yield "float", partial(Quantities, self.scene, replay.enclosures, self.q.history)
         if replay.balls_allowed and claim.long_sum:
             yield "precise", self.with_borrowed_sums
         if replay.balls_allowed and not (replay.ladder.exact and not claim.long_sum and replay.rationals.is_short):
@@ -87,25 +90,28 @@ class BlockAudit:
         if not applying:
             return None
         judged = reduce(np.logical_or, applying.values())
-        outcome = Outcome(judged, judged.copy(), np.zeros(self.block.size, bool))
+        outcome = Outcome(judged, judged.copy(), *np.zeros((2, self.block.size), bool))
         for claim, rounds in applying.items():
             if claim.identity:
                 holds, fails = self.replay.errors[claim] <= ACCEPTED_ERROR, self.replay.refuted[claim]
             else:
-                outcome.comparisons[claim] = claim.evaluate(self.q)
+                outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
                 holds, fails = outcome.comparisons[claim].by_round(self.block.size)
             if holds.all():
                 continue
             if not claim.identity and check.group != "rounding":
                 self._refine(claim, np.flatnonzero(rounds & ~holds & ~fails & ~outcome.fails), holds, fails)
+            if claim.without_slack:
+                outcome.leaning = fails & outcome.holds
             outcome.holds &= holds | ~rounds
             outcome.fails |= fails & rounds
         return outcome
 
     def _refine(self, claim: Claim, open_rounds: Indices, holds: Flags, fails: Flags) -> None:
         for rung, quantities in self.finer(claim) if len(open_rounds) else ():
-            for first in range(0, len(open_rounds), _SLICE):
-                rounds = open_rounds[first : first + _SLICE]
+            step = len(open_rounds) if rung == "float" else _SLICE
+            for first in range(0, len(open_rounds), step):
+                rounds = open_rounds[first : first + step]
                 holds[rounds], fails[rounds] = claim.evaluate(quantities(rounds)).by_round(len(rounds))
             self.replay.reached(rung, open_rounds)
             open_rounds = open_rounds[~(holds | fails)[open_rounds]]

@@ -7,10 +7,11 @@ import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison, Num, entry_at
 from linucb_check.checks import CHECKS, CONDITIONS, Check, Claim
-from linucb_check.checks.implementation import first_of_ties, impossible_det, tolerance_of
+from linucb_check.checks.choice import choice, choice_in_a_curved_set, first_of_ties
+from linucb_check.checks.logged_values import impossible_det
 from linucb_check.checks.quantities import Quantities
 from linucb_check.engine.deciding import BlockAudit
-from linucb_check.engine.premises import Standing
+from linucb_check.engine.premises import SLACK, Standing
 from linucb_check.trace.numbers import finite, shown
 
 _FLOOR_HINT = (
@@ -22,7 +23,9 @@ _FLOOR_HINT = (
 @dataclass(frozen=True)
 class Failure:
     message: str
-    numbers: dict[str, float]  # for the JSON report: `left`, `right`, `gap`, and perhaps `allowed` and `tolerance`
+    numbers: dict[
+        str, float
+    ]  # for the JSON report: `left`, `right`, `gap`, and perhaps `allowed`, `size` and `tolerance`
 
 
 def middle(number: Num) -> Any:
@@ -88,16 +91,17 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
     )
     gap = abs(left - right)
     numbers = {"left": middle(left), "right": middle(right), "gap": middle(gap)}
-    place = f" at entry {list(worst)}" if worst else ""
+    place = f" at entry {list(worst)}" if worst and check.id != "choice" else ""
     both = f"{left.digits(10)} and {right.digits(10)}{place}, a gap of {gap.digits(3)}"
     if comparison.sides is None:
         message = f"{prefix}{claim.text} is false: the sides are {both}."
     else:
-        allowed = entry_at(comparison.right, shape, (*worst, column))
-        numbers |= {"allowed": middle(allowed), "tolerance": tolerance_of(claim, q.scene)[index]}
-        allowance = f"{allowed.digits(3)} is allowed (relative tolerance {numbers['tolerance']:.2g})"
+        allowed, size = (entry_at(x, shape, (*worst, column)) for x in (comparison.right, comparison.size))
+        share = float(f"{middle(allowed / size):.6g}") if middle(size) else 0.0
+        numbers |= {"allowed": middle(allowed), "size": middle(size), "tolerance": share}
+        allowance = f"{allowed.digits(3)} is allowed (relative tolerance {share:.2g}, of the size {size.digits(3)})"
         message = f"{prefix}{claim.text} are {both}; {allowance}."
-    if check.id == "choice":
+    if claim.evaluate in (choice, choice_in_a_curved_set):
         message += _better_action(q, column)
     if (
         check.id in ("choice", "logged_beta")
@@ -109,6 +113,9 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
 
 
 def excuse(audit: BlockAudit, premise: str, standing: Standing, round: int) -> str:
+    if premise == SLACK:
+        slack = audit.q.total_slack[round - 1 - audit.block.start].digits(5)
+        return f" The bound holds only thanks to the slack S_t = {slack}, by which the choices fell short of the best."
     check = (CHECKS | CONDITIONS)[premise]
     name = f"`{premise}`" if premise in CHECKS else f"“{check.statement}”"
     if standing == Standing.ROUNDING:
@@ -124,3 +131,10 @@ def undecided(audit: BlockAudit, round: int) -> Failure:
     if audit.replay.ladder.exact:
         return Failure(f"In round {round} the two sides are closer than any available enclosure can tell apart.", {})
     return Failure(f"In round {round} this arithmetic cannot tell; `auto` goes on to a finer one.", {})
+
+
+def too_few_digits(round: int) -> str:
+    return (
+        f"From round {round}, print has left a logged entry with fewer than two right digits, so a fault there would not "
+        "be seen. Log it in full, or with %g."
+    )

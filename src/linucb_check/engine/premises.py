@@ -10,6 +10,7 @@ from linucb_check.engine.deciding import BlockAudit
 
 # A lemma leans on these only under the theorem's claim. Any other premise that is not judged asks nothing.
 _MUST_BE_CLAIMED = ("confidence", "radius")
+SLACK = "slack"  # named as the premise of a bound that holds only thanks to S_t
 
 
 class Standing(IntEnum):
@@ -69,8 +70,16 @@ class Premises:
         standings = [self._as_premise(id, check.so_far) for id in check.premises]
         return np.max(standings, axis=0) if standings else np.zeros(len(self._rounds), np.int8)
 
+    def of_failure(self, check: Check) -> NDArray[np.int8]:
+        """`worst`, but a bound that holds thanks to its slack is no fault of the lemma, whatever its premises."""
+        worst = self.worst(check)
+        worst[self._audit.outcomes[check.id].leaning] = Standing.FAILS
+        return worst
+
     def culprit(self, check: Check, index: int) -> tuple[str, Standing, int]:
         """The worst premise in that round of the block, its standing, and the round in which it had that."""
+        if self._audit.outcomes[check.id].leaning[index] and self.worst(check)[index] != Standing.FAILS:
+            return SLACK, Standing.FAILS, int(self._rounds[index])
         id = max(check.premises, key=lambda id: self._as_premise(id, check.so_far)[index])
         standing = Standing(self._as_premise(id, check.so_far)[index])
         return id, standing, self._first[id][standing] if check.so_far else int(self._rounds[index])

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from linucb_check.allowance.rule import CAP
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.checks import Check, Claim
-from linucb_check.checks.implementation import tolerance_of
 from linucb_check.checks.registry import Need
 from linucb_check.engine import messages
 from linucb_check.engine.deciding import BlockAudit, Outcome
@@ -25,6 +25,8 @@ class Tally:
         self._tightest: tuple[float, int] | None = None
         self._error: float | None = None
         self._tolerance: float | None = None
+        self._blurred: list[int] = []  # of each block, the first round that print left with under two digits
+        self._blurred_rounds = 0
 
     def add(self, audit: BlockAudit, premises: Premises) -> None:
         outcome = audit.outcomes.get(self.check.id)
@@ -39,7 +41,7 @@ class Tally:
         if not lacking.any():
             return
         self._failing += int(np.count_nonzero(outcome.fails))
-        worst = premises.worst(self.check)
+        worst = premises.of_failure(self.check)
         excused = outcome.fails & ((worst == Standing.ROUNDING) | (worst == Standing.FAILS))
         violated = outcome.fails & (worst == Standing.HOLDS)
         self.really_excused |= bool((excused & (worst == Standing.FAILS)).any())
@@ -80,7 +82,7 @@ class Tally:
                 np.fmax(closeness, -np.inf) if rounds.all() else np.fmax(np.where(rounds, closeness, np.nan), -np.inf)
             )
             if self.check.group == "implementation":
-                self._tolerance = max(self._tolerance or 0.0, float(tolerance_of(claim, audit.scene)[rounds].max()))
+                self._measure_tolerance(audit, outcome.comparisons[claim], rounds)
         else:
             return
         index = int(closeness.argmax())
@@ -88,8 +90,22 @@ class Tally:
         if informative and (self._tightest is None or closeness[index] > self._tightest[0]):
             self._tightest = (float(closeness[index]), audit.block.start + index + 1)
 
+    def _measure_tolerance(self, audit: BlockAudit, comparison: Comparison, rounds: Flags) -> None:
+        tolerance = np.broadcast_to(comparison.tolerance, rounds.shape)
+        self._tolerance = max(self._tolerance or 0.0, float(tolerance[rounds].max()))
+        if self._tolerance > CAP and not audit.scene.tolerance.is_fixed:
+            blurred = np.flatnonzero(rounds & (comparison.left <= comparison.size * CAP).by_round(len(rounds))[1])
+            self._blurred += (audit.block.start + 1 + blurred[:1]).tolist()
+            self._blurred_rounds += len(blurred)
+
+    def doubt(self, round: int, message: str) -> None:
+        """No round fails, yet the rounds together show too little."""
+        self._findings.setdefault(Verdict.UNDECIDED, (round, messages.Failure(message, {}), None))
+
     def result(self) -> CheckResult:
         check = self.check
+        if self._blurred_rounds > self._judged / 10:
+            self.doubt(self._blurred[0], messages.too_few_digits(self._blurred[0]))
         common: dict[str, Any] = {"id": check.id, "group": check.group, "statement": check.statement}
         if not self._judged:
             unmet = [need.lacking for need in check.needs if need not in self._met and need.lacking]

@@ -20,6 +20,7 @@ _VALUES: dict[str, tuple[str, tuple[Need, ...]]] = {
     "regret_bound": ("regret_bound", (RADIUS, EVERY_OFFER)),
     "final_bound": ("final_bound", (RADIUS, EVERY_OFFER)),
     "regret_certificate": ("regret_certificate", (RADIUS, EVERY_OFFER)),
+    "slack": ("total_slack", (RADIUS, EVERY_OFFER)),
 }
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats
+from linucb_check.arithmetic.floats import FloatArray, Floats
 from linucb_check.arithmetic.gram import Gram
 from linucb_check.replay.offers import Offers, with_vertices
 from linucb_check.trace import Trace
@@ -26,14 +26,13 @@ View = Literal["fresh", "held"]
 class Anchor:
     """A lane at the start of a block: the exact Gram matrix of its rows [A, X], which holds V − λI, b and ΣX²."""
 
-    def __init__(self, gram: Gram, mass: FloatArray, settings: Settings) -> None:
+    def __init__(self, gram: Gram, settings: Settings) -> None:
         self.gram, self.settings = gram, settings
-        self.mass = mass  # Σ|X||A|, for tolerances only
         self._lifted: dict[str, Any] = {}
 
     @cached_property
     def ridged(self) -> Gram:
-        return self.gram.with_ridge(self.settings.lam, len(self.mass))
+        return self.gram.with_ridge(self.settings.lam, len(self.gram.scale) - 1)
 
     def lifted(self, arithmetic: Any) -> Any:
         if arithmetic.name not in self._lifted:
@@ -42,23 +41,12 @@ class Anchor:
         return self._lifted[arithmetic.name]
 
     @cached_property
-    def spectrum(self) -> FloatArray:
-        """Rough eigenvalues of V/λ, ascending, for tolerances only."""
-        lam, integers, scale = self.settings.lam, self.ridged.integers[:-1, :-1], self.ridged.scale[:-1]
-        V = Floats().lift_ratio(integers * lam.denominator, np.outer(scale * lam.numerator, scale))
-        return np.linalg.eigvalsh(V).clip(1) if np.isfinite(V).all() else np.array([1, np.inf])
+    def squares(self) -> FloatArray:
+        """Roughly, the sum of each column's squares."""
+        return Floats().lift_ratio(self.gram.integers.diagonal(), self.gram.scale**2)
 
     def plus(self, rows: Numbers) -> "Anchor":
-        if not len(rows):
-            return self
-        with np.errstate(all="ignore"):
-            sizes = magnitudes(rows, self.settings)
-            return Anchor(self.gram.plus(rows), self.mass + sizes[:, -1] @ sizes[:, :-1], self.settings)
-
-
-def magnitudes(numbers: Numbers, settings: Settings) -> FloatArray:
-    """What the rounding of each number is relative to. A number printed to N decimals is as uncertain as 0.1 is."""
-    return abs(nearest_floats(numbers)) + (0 if settings.printed_digits is None else 0.1)
+        return Anchor(self.gram.plus(rows), self.settings) if len(rows) else self
 
 
 class Block:
@@ -128,19 +116,28 @@ class Block:
         """The rows of a lane in this block, up to `state` or to the end."""
         return self.rows[self.starts[lane] + 1 : self.starts[lane + 1] if state is None else state + 1]
 
-    def lane_sums(self, terms: FloatArray, at_anchor: list[Any]) -> FloatArray:
-        """Plain float prefix sums of a term for each state, begun afresh in each lane."""
-        parts = np.split(terms, self.starts[1:-1])
-        return np.concatenate([np.cumsum(part, axis=0) + first for part, first in zip(parts, at_anchor, strict=True)])
+    def lane_sums(self, terms: FloatArray, at_anchor: Any) -> FloatArray:
+        """Plain float prefix sums of a term for each state, in place, begun afresh in each lane."""
+        terms[self.starts[:-1]] = at_anchor
+        for lane in np.flatnonzero(np.diff(self.starts) > 1).tolist():
+            part = terms[self.starts[lane] : self.starts[lane + 1]]
+            np.cumsum(part, axis=0, out=part)
+        return terms
 
     def anchors_at(self, column: int) -> list[Anchor]:
         """The lanes after that many rounds of this block."""
         return [self.anchors[k].plus(self.lane_rows(k, state)) for k, state in enumerate(self._states[:, column])]
 
-    def next_anchors(self) -> tuple[list[Anchor], list[Anchor]]:
+    @cached_property
+    def next_states(self) -> Indices:
+        """The states that anchor the next block: each lane's last, then any stale ones."""
         refresh = self._refresh[-1]
-        stale = [] if refresh == self.size else self.anchors[self.lanes :] if refresh < 0 else self.anchors_at(refresh)
-        return self.anchors_at(self.size), stale
+        return self._states[:, [self.size] if refresh == self.size else [self.size, refresh]].T.ravel()
+
+    def next_anchors(self) -> tuple[list[Anchor], list[Anchor]]:
+        lanes = self.lane_of_state[self.next_states]
+        anchors = [self.anchors[k].plus(self.lane_rows(k, s)) for k, s in zip(lanes, self.next_states, strict=True)]
+        return anchors[: self.lanes], anchors[self.lanes :]
 
 
 def _as_features(batch: Batch, place: str) -> Batch:
@@ -159,7 +156,7 @@ def blocks(trace: Trace) -> Iterator[Block]:
             extended = _as_features(batch, settings.intercept)
             if block is None:
                 d, lanes = extended.actions.shape[-1], settings.arms if settings.model == "disjoint" else 1
-                block = Block(extended, settings, [Anchor(Gram.empty(d + 1), np.zeros(d), settings)] * (lanes or 1), [])
+                block = Block(extended, settings, [Anchor(Gram.empty(d + 1), settings)] * (lanes or 1), [])
             else:
                 block = Block(extended, settings, *block.next_anchors())
             yield block

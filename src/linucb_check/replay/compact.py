@@ -14,7 +14,7 @@ from linucb_check.arithmetic import reals
 from linucb_check.arithmetic.balls import precision, rational, root
 from linucb_check.arithmetic.cones import nearest_in_cone
 from linucb_check.arithmetic.ellipsoid_peak import peak_from_factors
-from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.arithmetic.scalars import Objects, Scalars, elementwise
 from linucb_check.arithmetic.vector import BallField, Field
@@ -168,10 +168,16 @@ class Geometry:
         return self._each(length, rounds, ~self.surrounds_zero)
 
     def outside(self, rounds: Indices) -> Objects:
-        """How far the played action lies outside its set, relative to the size of the set."""
+        """How far the played action lies outside its set, with each coordinate on the set's own scale."""
         return self._each(lambda t, action_set: _outside(self.as_logged(t, 0), action_set), rounds)
 
-    def as_logged(self, t: int, index: int) -> Numbers:
+    def extents(self, rounds: Indices) -> FloatArray:
+        """(rounds, features): the scale of each coordinate in each round's set."""
+        width = len(self.as_logged(0, 0))
+        sets = (self._sets[t] for t in rounds)
+        return np.array([np.ones(width) * (1 if s is None else nearest_floats(_extents(s))) for s in sets])
+
+    def as_logged(self, t: Any, index: int) -> Numbers:
         """An action without the intercept."""
         features = {"none": slice(None), "first": slice(1, None), "last": slice(-1)}[self._block.settings.intercept]
         return self._block.batch.actions[t, index, features]
@@ -187,19 +193,25 @@ def _outside(action: Numbers, action_set: ActionSet) -> Any:
     data, a = action_set.data, rational_matrix(action[:, None])
     if action_set.kind == "ellipsoid":
         return reals.maximum(fmpq(0), reals.sqrt((a.transpose() * rational_matrix(data).solve(a))[0, 0]) - 1)
-    size = rational(max(map(abs, data.ravel().tolist())) or 1)
+    sizes = elementwise(rational, _extents(action_set))
     if action_set.kind == "ball":
-        distance = reals.maximum(fmpq(0), reals.sqrt((a.transpose() * a)[0, 0]) - rational(data.item()))
-    elif action_set.kind == "box":
-        low, high = elementwise(rational, data)
-        distance = max(fmpq(0), *(low - a.entries()), *(a.entries() - high))
-    elif (data == action).all(axis=1).any():
-        distance = fmpq(0)
-    else:
-        # The cone of the points (v − a, 1) misses (0, 1) by r/√(1 + r²), where r is the distance to their hull.
-        shifted = fmpq_mat([[*row, 1] for row in elementwise(rational, data) - a.entries()])
-        target = fmpq_mat([[0]] * len(action) + [[1]])
-        metric = _identity(len(action) + 1)
-        miss = _form(metric, target - nearest_in_cone(shifted, target, metric))
-        distance = reals.sqrt(miss / (1 - miss))
-    return distance / size
+        return reals.maximum(fmpq(0), reals.sqrt((a.transpose() * a)[0, 0]) - rational(data.item())) / sizes.item()
+    if action_set.kind == "polytope" and (data == action).all(axis=1).any():
+        return fmpq(0)
+    offsets = (elementwise(rational, data) - a.entries()) / sizes
+    if action_set.kind == "box":
+        return max(fmpq(0), *offsets[0], *-offsets[1])
+    # The cone of the points (v − a, 1) misses (0, 1) by r/√(1 + r²), where r is the distance to their hull.
+    target, metric = fmpq_mat([[0]] * len(action) + [[1]]), _identity(len(action) + 1)
+    miss = _form(metric, target - nearest_in_cone(fmpq_mat([[*row, 1] for row in offsets]), target, metric))
+    return reals.sqrt(miss / (1 - miss))
+
+
+@lru_cache(maxsize=16)
+def _extents(action_set: ActionSet) -> Numbers:
+    """The scale of each coordinate. One that is 0 all over the set takes the least of the others, and at most 1."""
+    data = action_set.data
+    if action_set.kind == "ellipsoid":
+        return np.sqrt(abs(1 / np.diagonal(np.linalg.pinv(nearest_floats(data)))))
+    sizes = abs(np.atleast_2d(data)).max(axis=0)
+    return np.where(sizes > 0, sizes, min([1, *sizes[sizes > 0]]))

@@ -68,6 +68,13 @@ class Offers:
         return np.broadcast_to(covered, self._shape[1:])
 
     @cached_property
+    def zero(self) -> Flags | None:
+        """Which actions are zero. None when there is none."""
+        if self._squares.all():
+            return None
+        return np.broadcast_to(~(self._actions != 0).any(axis=-1).T, self._shape)
+
+    @cached_property
     def rivals(self) -> Flags | None:
         """Which actions are not padding. None when all are real."""
         count = self._batch.count

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.floats import SUM_DEPTH
+from linucb_check.arithmetic.floats import SUM_DEPTH, FloatArray, Floats, nearest_floats
 from linucb_check.elimination import Array
 from linucb_check.replay.block import Block
 from linucb_check.trace.batch import Indices
@@ -61,3 +61,17 @@ def rounded_grams(arithmetic: Any, block: Block, states: Indices) -> Iterator[tu
     rows = arithmetic.lift(np.ascontiguousarray(block.rows.T))
     size = chunk_size(arithmetic.cells, block.d)
     return grams(arithmetic, block, rows, lambda lane: block.anchors[lane].lifted(arithmetic)[..., None], states, size)
+
+
+def rough_grams(block: Block, states: Indices) -> FloatArray:
+    """The same in floats, with the state first and no proved bound. Where states are few, BLAS spans the gaps."""
+    if 16 * len(states) > len(block.rows) > 64 * len(block.anchors):
+        return np.concatenate([np.moveaxis(gram, -1, 0) for _, gram in rounded_grams(Floats(), block, states)])
+    rows, found = nearest_floats(block.rows), np.empty((len(states), block.d + 1, block.d + 1))
+    lane = done = -1
+    for place, (state, own) in enumerate(zip(states.tolist(), block.lane_of_state[states].tolist(), strict=True)):
+        if own != lane:
+            lane, done, gram = own, block.starts[own], block.anchors[own].lifted(Floats())
+        new, done = rows[done + 1 : state + 1], state
+        gram = found[place] = gram + new.T @ new
+    return found

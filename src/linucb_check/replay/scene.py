@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from linucb_check.allowance.ageing import Ageing
+from linucb_check.allowance.rule import Tolerance
+from linucb_check.allowance.steps import Steps
 from linucb_check.replay.block import Block
 from linucb_check.replay.isotropy import Isotropy
-from linucb_check.replay.tolerance import Tolerances
 from linucb_check.trace.batch import Flags, Numbers
 
 if TYPE_CHECKING:
@@ -18,7 +20,15 @@ if TYPE_CHECKING:
 class Scene:
     def __init__(self, block: Block, previous: "Scene | None", rtol: float | None, ties: str) -> None:
         self.block, self.batch, self.settings, self.ties = block, block.batch, block.settings, ties
-        self.tolerances = Tolerances(block, rtol)
+        dtype, printed = self.settings.dtype, self.settings.printed_digits is not None
+        self.tolerance = Tolerance.of(dtype, rtol, printed=printed)
+        self.root_tolerance = Tolerance.of(dtype, rtol, irrational=True)
+        self.ageing: Ageing = Ageing(block, previous and previous.ageing)
+        self.steps: dict[str, Steps] = {
+            name: Steps(name, block, self.ageing, self.tolerance.floor, previous and previous.steps[name])
+            for name in ("V", "b")
+            if not self.tolerance.is_fixed
+        }
         self.isotropy: Isotropy = Isotropy(block, None if previous is None else previous.isotropy)
         # The rounds up to which every offer is known, so that the regret can be summed.
         self.offered_so_far: Flags = np.logical_and.accumulate(self.batch.offered)

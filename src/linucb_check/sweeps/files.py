@@ -22,7 +22,7 @@ from linucb_check.trace.settings import parse_settings
 PathLike = str | os.PathLike[str]
 
 SUFFIXES = (".jsonl", ".ndjson", ".npz", ".csv", ".tsv", ".parquet")
-_AUDIT_OPTIONS = ("arithmetic", "digits", "rtol", "ties", "diagnose")
+_AUDIT_OPTIONS = ("arithmetic", "digits", "rtol", "ties", "require", "diagnose")
 # The first status that any file has is the sweep's.
 _EXIT_CODES = {"fail": 1, "error": 2, "inconclusive": 3, "pass": 0}
 

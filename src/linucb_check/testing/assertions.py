@@ -5,8 +5,7 @@ from typing import Any
 
 from linucb_check.adapters.wrapped import Wrapped
 from linucb_check.auditing import audit
-from linucb_check.checks import CHECKS
-from linucb_check.errors import InputError
+from linucb_check.checks import check_ids
 from linucb_check.recorder import Recorder
 from linucb_check.report import Report
 
@@ -31,12 +30,3 @@ def report_of(run: Any, **options: Any) -> Report:
     if not isinstance(run, Report):
         return audit(run.trace() if isinstance(run, Recorder | Wrapped) else run, **options)
     return audit(run.trace, **(run.options | options)) if options else run
-
-
-def check_ids(checks: str | Iterable[str]) -> list[str]:
-    ids = [checks] if isinstance(checks, str) else list(dict.fromkeys(checks))
-    if not ids:
-        raise InputError("checks is empty, so nothing could fail. Name a check, or leave `checks` out.")
-    if unknown := [id for id in ids if id not in CHECKS]:
-        raise InputError(f"there is no check {unknown[0]!r}. The checks are {', '.join(CHECKS)}.")
-    return ids

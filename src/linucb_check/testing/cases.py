@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from linucb_check.checks import CHECKS
+from linucb_check.checks import CHECKS, check_ids
 from linucb_check.errors import InputError
 from linucb_check.report import Report
-from linucb_check.testing.assertions import assert_trace, check_ids, report_of
+from linucb_check.testing.assertions import assert_trace, report_of
 
 __tracebackhide__ = True
 _PARAMETER = "linucb_check_id"
@@ -43,6 +43,8 @@ def each_check(checks: str | Iterable[str] | Callable[..., Any] | None = None, *
                     raise InputError(f"{make_run.__name__} returned None. Under each_check it must return its run.")
                 reports[key] = report_of(run, **options)
             report = reports[key]
+            if checks is None and check == "choice" and report.status == "inconclusive" and not report.reasons:
+                report.raise_for_status()
             if checks is None and _is_beside_the_point(report, check):
                 pytest.skip(f"{check} is {report[check].verdict}. {report[check].message}")
             assert_trace(report, check)
@@ -57,6 +59,8 @@ def each_check(checks: str | Iterable[str] | Callable[..., Any] | None = None, *
 def _is_beside_the_point(report: Report, check: str) -> bool:
     """Not proved, and yet no reason for the report's status. So some case fails just when the status is not `pass`."""
     verdict = report[check].verdict
+    if check in (report.options["require"] or ()):
+        return False
     if verdict == "excused":
         return report.status != "inconclusive"
     return verdict == "skipped" or (verdict == "violated" and report.status == "pass")

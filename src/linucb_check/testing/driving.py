@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from linucb_check.allowance.rule import CAP, EPSILON
+from linucb_check.allowance.wear import Wear
 from linucb_check.auditing import audit
 from linucb_check.diagnosis import diagnose
 from linucb_check.errors import InputError
-from linucb_check.replay.tolerance import CAP, tolerance
 from linucb_check.results import Cause, CheckResult
 from linucb_check.testing.findings import Finding, ImplementationError, Kind, Verification
 from linucb_check.testing.playing import LearnerError, Subject
@@ -105,9 +106,11 @@ class _Run:
 
     def is_past_the_dtype(self) -> bool:
         """Whether a sound learner might fail here too: the tolerance promises nothing once it reaches its cap."""
-        offers = self.script.offers
-        conditioning = len(offers) * np.vecdot(offers, offers).mean() / self.scenario.lam
-        return self.scenario.hard and bool(tolerance(self.dtype, self.scenario.dim, len(offers), conditioning) >= CAP)
+        offers, lam, rounds = self.script.offers.reshape(-1, self.scenario.dim), self.scenario.lam, len(self.script)
+        V = offers.T @ offers * (rounds / len(offers)) + lam * np.eye(self.scenario.dim)
+        nothing, updates = np.zeros((1, len(V))), np.array([rounds], float)
+        wear = Wear.without_history(EPSILON[self.dtype], V[None], nothing, nothing, updates, lam)
+        return self.scenario.hard and bool(wear.W_shares.max() ** 2 >= CAP)
 
 
 def _run(subject: Subject, scenario: Scenario, script: Script) -> _Run:
@@ -122,6 +125,9 @@ def _run(subject: Subject, scenario: Scenario, script: Script) -> _Run:
     checks = audit(trace, rtol=rtol, jobs=1, diagnose=False).checks
     checks = {name: check for name, check in checks.items() if name == "choice" or name.startswith("logged_")}
     violated = [check for check in checks.values() if check.verdict == "violated"]
+    if not violated and checks["choice"].verdict == "undecided":  # which only the whole run shows
+        chosen = np.concatenate([batch.chosen for batch in trace.batches()]).tolist()
+        return _Run(scenario, script, trace, checks, dtype, chosen, f"choice: {checks['choice'].message}", rtol=rtol)
     if not violated:
         return _Run(scenario, script, trace, checks, dtype, [])
     first = min(violated, key=lambda check: check.first_round or 0)

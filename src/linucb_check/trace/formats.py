@@ -62,7 +62,7 @@ def _settings(settings: Any) -> Mapping[str, Any]:
         return settings or {}
     with named(os.fspath(settings)):
         text = ""
-        for block in text_blocks(Path(settings), 2**20):
+        for block in text_blocks(_file(os.fspath(settings)), 2**20):
             text += block.decode()
             if len(text) > limits.LINE_CHARACTERS:
                 raise InputError(f"the settings are past the limit of {limits.LINE_CHARACTERS:,} characters.")
@@ -111,7 +111,7 @@ def _open(file: File, name: str, table: dict[str, Any], whole_rounds: bool) -> S
         from linucb_check.trace.tables.reader import read_parquet
 
         return read_parquet(file, table)
-    if _suffix(name) in _JSONL_SUFFIXES or starts_like_json(file.path):
+    if _suffix(name) in _JSONL_SUFFIXES or starts_like_json(file):
         from linucb_check.trace.jsonl import JsonLines
 
         _refuse_table_options(table)

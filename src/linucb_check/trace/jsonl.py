@@ -31,7 +31,7 @@ _NOT_LINES = (
 class JsonLines(Source):
     def __init__(self, file: File, whole_rounds: bool) -> None:
         super().__init__(file)
-        self.path, self.whole_rounds = file.path, whole_rounds
+        self.text, self.whole_rounds = file, whole_rounds
         self.unknown: set[str] = set()
         self.header_line = 0
         for line, record in chain.from_iterable(zip(*block, strict=True) for block in self._records(2**12)):
@@ -49,8 +49,8 @@ class JsonLines(Source):
             }
             if not self.first_round and not self.header_line:
                 raise InputError(f'line {line} is neither a round nor the settings, which are {{"settings": {{...}}}}.')
-            if not is_gzipped(self.path):
-                self.rounds_hint = max(1, self.path.stat().st_size // (len(repr(record)) + 1))
+            if not is_gzipped(file):
+                self.rounds_hint = max(1, file.size // (len(repr(record)) + 1))
             return
         raise InputError(NO_ROUNDS)
 
@@ -80,7 +80,7 @@ class JsonLines(Source):
         """The objects of each block, and their line numbers."""
         line, decoder = 1, msgspec.json.Decoder(dict[str, Any])
         try:
-            for data in text_blocks(self.path, size):
+            for data in text_blocks(self.text, size):
                 count = count_lines(data)
                 # Only a block's last line can be long. Millions of lists would take seconds to decode.
                 last = data.rfind(b"\n", 0, -1) + 1

@@ -98,6 +98,11 @@ class Trace:
         return self._rounds or self._source.rounds_hint
 
     @property
+    def unshown(self) -> str | None:
+        """Why these rounds show too little of the run for it to pass, if they do."""
+        return self._source.unshown
+
+    @property
     def notes(self) -> list[str]:
         """How the input was read. Complete after one pass."""
         unused = "arms" in self._given and self.settings.arms is None
@@ -140,10 +145,12 @@ class Trace:
         write_trace(self, path, overwrite)
 
     def digest(self) -> str:
-        """The SHA-256 of the file's bytes or, with no file, of the settings and the rounds."""
-        with named(self.name):
-            if of_file := self._source.digest():
-                return of_file
+        """The SHA-256 of the file's bytes as they were read or, with no file, of the settings and the rounds."""
+        if (file := self._source.file) is not None:
+            with named(self.name):
+                if file.sha256 is None:
+                    file.require_unchanged()
+            return str(file.sha256)
         content = hashlib.sha256(json.dumps(self.given_settings(), sort_keys=True).encode())
         for chunk in self.chunks():
             for name, column in chunk.columns.items():
@@ -157,14 +164,17 @@ class Trace:
         return content.hexdigest()
 
     def _pass(self) -> Iterator[tuple[Chunk, Batch]]:
+        file = self._source.file
+        if file is not None and file.sha256 and (self._cache is None or file.path.exists()):
+            with named(self.name):
+                file.require_unchanged()
         if self._cache is not None:
             yield from self._cache
             return
-        known_finite = self._rounds is not None and self._source.file is None
+        known_finite = self._rounds is not None and file is None
         cache, fits, cells, rounds = [], True, 0, 0
         with named(self.name):
-            # A log may still be growing: every pass stops where the first one did.
-            for chunk in self.layout.recut(_first(self._source.chunks(self.layout), self._rounds)):
+            for chunk in self.layout.recut(self._source.chunks(self.layout)):
                 batch = assemble(chunk, self.layout, known_finite)
                 if (chunk.has("scores") & ~batch.offered).any():
                     self._source.notes["scores"] = "Scores are ignored in rounds whose offer was not logged."
@@ -176,10 +186,10 @@ class Trace:
                 if not fits:
                     cache.clear()
                 yield chunk, batch
+            if file is not None and not file.sha256:
+                file.require_unchanged()
             if not rounds:
                 raise InputError(NO_ROUNDS)
-            if self._rounds not in (None, rounds):
-                raise InputError("the file became shorter while it was being read. Audit a copy.")
         self._cache, self._rounds = cache or None, rounds
 
     def __getstate__(self) -> dict[str, Any]:
@@ -197,9 +207,9 @@ def _is_setting(name: str, given: Mapping[str, Any]) -> bool:
     return name == "action_set" and isinstance(given[name], Mapping | ActionSet | str)
 
 
-def _first(chunks: Iterable[Chunk], rounds: int | None) -> Iterator[Chunk]:
+def _first(chunks: Iterable[Chunk], rounds: int) -> Iterator[Chunk]:
     for chunk in chunks:
-        if rounds is not None and chunk.start + chunk.size >= rounds:
+        if chunk.start + chunk.size >= rounds:
             yield chunk.part(0, rounds - chunk.start)
             return
         yield chunk

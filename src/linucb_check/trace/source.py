@@ -1,6 +1,7 @@
 """Where a trace's rounds come from: the base of every reader, and the readers of what is already in memory."""
 
 import hashlib
+import io
 import os
 import shutil
 import tempfile
@@ -19,23 +20,58 @@ from linucb_check.trace.layout import Layout, leading_shape
 from linucb_check.trace.numbers import shown, unwrapped
 
 FORMAT_VERSION = 1
+_OPENING = 2**16  # bytes, which hold the settings
 NO_ROUNDS = "there are no rounds. A trace needs at least one."
 # If one of these is in single precision, so was the audited code.
 COMPUTED_FIELDS = ("actions", "context", "action", *LOGGED_FIELDS)
 
 
 class File:
-    """A file that can be read more than once. A stream is first copied to one, which lives as long as this object."""
+    """A file as it was when opened, to be read more than once. A log may go on growing: `size` bytes of it count.
+
+    A stream is first copied to a file, which lives as long as this object.
+    """
 
     def __init__(self, origin: Path | IO[bytes]) -> None:
         if isinstance(origin, Path):
             self.path = origin.absolute()
+        else:
+            descriptor, name = tempfile.mkstemp(prefix="linucb-check-")
+            self.path = Path(name)
+            weakref.finalize(self, _remove, self.path, os.getpid())
+            with open(descriptor, "wb") as copy:
+                shutil.copyfileobj(origin, copy)
+        status = self.path.stat()
+        self.size, self._modified = status.st_size, status.st_mtime_ns
+        self._opening = self._hash(_OPENING)
+        self.sha256: str | None = None  # taken after the first reading, so that bad input is refused without it
+
+    def open(self, most: int | None = None) -> io.BufferedReader:
+        return io.BufferedReader(_Prefix(self.path, min(self.size, most or self.size)), 2**16)
+
+    def _hash(self, most: int | None = None) -> str:
+        with self.open(most) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    def require_unchanged(self) -> None:
+        if self.sha256 is None:
+            status = self.path.stat()
+            untouched = status.st_size > self.size or (status.st_size, status.st_mtime_ns) == (self.size, self._modified)
+            if untouched and self._hash(_OPENING) == self._opening:
+                self.sha256 = self._hash()
+                return
+        elif self._hash() == self.sha256:
             return
-        descriptor, name = tempfile.mkstemp(prefix="linucb-check-")
-        self.path = Path(name)
-        weakref.finalize(self, _remove, self.path, os.getpid())
-        with open(descriptor, "wb") as copy:
-            shutil.copyfileobj(origin, copy)
+        raise InputError("the file has changed since it was opened. Audit it again, or audit a copy.")
+
+
+class _Prefix(io.FileIO):
+    def __init__(self, path: Path, size: int) -> None:
+        super().__init__(path)
+        self._size = size
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[: max(0, self._size - self.tell())])
 
 
 def _remove(path: Path, owner: int) -> None:
@@ -52,6 +88,7 @@ class Source(ABC):
         self.single_precision = False
         self.keep_chunks = False  # however many: they are slow to make, and smaller than the source
         self.rounds_hint: int | None = None
+        self.unshown: str | None = None  # why these rounds show too little of the run for it to pass
         self.notes: dict[str, str] = {}  # by topic, so that a second pass repeats nothing
 
     @abstractmethod
@@ -61,12 +98,6 @@ class Source(ABC):
     def under(self, settings: Mapping[str, Any]) -> tuple["Source", Mapping[str, Any]]:
         """This source as it is read under these parsed settings, and the settings that it adds to them."""
         return self, {}
-
-    def digest(self) -> str | None:
-        if self.file is None:
-            return None
-        with self.file.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def read_header(self, header: Any) -> None:
         """Take in {"settings": {...}, "format_version": 1}."""

@@ -5,8 +5,7 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from zlib_ng import gzip_ng, zlib_ng
@@ -14,6 +13,9 @@ from zlib_ng import gzip_ng, zlib_ng
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.numbers import scalar
+
+if TYPE_CHECKING:
+    from linucb_check.trace.source import File
 
 _PIECE = 2**17  # text is decoded and searched in pieces that stay in the cache
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -56,13 +58,13 @@ class _UpToTheCut(io.RawIOBase):
         return size
 
 
-def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[bytes]:
+def text_blocks(source: "File", size: int, errors: str = "replace") -> Iterator[bytes]:
     """UTF-8 blocks of about `size` characters that end in "\\n". A last line that does not is a block of its own.
 
     Where a gzip stream is cut off, b"" stands for the line that it was in.
     """
-    with path.open("rb") as file:
-        unzipped = _UpToTheCut(file) if is_gzipped(path) else None
+    with source.open() as file:
+        unzipped = _UpToTheCut(file) if is_gzipped(source) else None
         stream = io.BufferedReader(unzipped, 2**16) if unzipped else file
         try:
             with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors) as text:
@@ -85,8 +87,8 @@ def text_blocks(path: Path, size: int, errors: str = "replace") -> Iterator[byte
             yield b""
 
 
-def is_gzipped(path: Path) -> bool:
-    with path.open("rb") as file:
+def is_gzipped(source: "File") -> bool:
+    with source.open() as file:
         return file.read(2) == b"\x1f\x8b"
 
 
@@ -95,9 +97,9 @@ def count_lines(data: bytes) -> int:
     return sum(int(np.count_nonzero(codes[low : low + _PIECE] == 10)) for low in range(0, len(data), _PIECE))
 
 
-def starts_like_json(path: Path) -> bool:
+def starts_like_json(source: "File") -> bool:
     try:
-        return next(text_blocks(path, 256), b"").lstrip().startswith(b"{")
+        return next(text_blocks(source, 256), b"").lstrip().startswith(b"{")
     except LongLineError as error:
         raise InputError(f"line 1: {error}") from None
 

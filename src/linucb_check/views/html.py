@@ -115,7 +115,7 @@ def _render(template: str, report: "Report") -> str:
             report=report,
             name=report.trace.name or "a trace in memory",
             groups={title: [c for c in judged if c.group == group] for group, title in meanings.GROUPS.items()},
-            meanings=meanings.FAILURES,
+            meaning=meanings.meaning,
             symbols=meanings.SYMBOLS,
             values={label: report.values[name][1] for name, label in wording.VALUES.items() if name in report.values},
             skipped=wording.skipped(report),

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 def _outcome(report: "Report", check: CheckResult) -> str | None:
     """A dashboard is red just when the exit code is not 0."""
+    if check.id == "choice" and report.status == "inconclusive" and not report.reasons:
+        return "error"
     if check.verdict == Verdict.PROVED:
         return None
     if check.id in (reason.id for reason in report.reasons):
@@ -34,7 +36,8 @@ def document(report: "Report") -> str:
     for id, check in report.checks.items():
         case = SubElement(suite, "testcase", classname=f"{name}.{check.group}", name=id)
         if outcome := outcomes[id]:
-            result = SubElement(case, outcome, type=check.verdict.value, message=printable(check.message))
+            message = report.summary if outcome == "error" and not report.reasons else check.message
+            result = SubElement(case, outcome, type=check.verdict.value, message=printable(message))
             if check.first_round:
                 result.text = printable(f"{check.statement}\n{report.failure_text([check])}")
     SubElement(suite, "system-out").text = printable(report.summary)

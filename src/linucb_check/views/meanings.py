@@ -1,6 +1,7 @@
 """What each check means, for a reader who has not seen the proof."""
 
 from linucb_check.checks import CHECKS
+from linucb_check.results import CheckResult
 
 # What it is for the check not to hold.
 FAILURES = {
@@ -33,6 +34,13 @@ FAILURES = {
     "logged_scores": "The code's scores are not LinUCB's.",
 }
 FAILURES |= {id: "An identity of the elimination is not confirmed." for id in CHECKS if id not in FAILURES}
+
+
+def meaning(check: CheckResult) -> str:
+    if check.premise == "slack":
+        return "The total regret exceeds the theorem's own bound, and stays under it only with the slack S_t added."
+    return FAILURES[check.id]
+
 
 SYMBOLS = {
     "A_t, X_t": "the action played in round t, and its reward",

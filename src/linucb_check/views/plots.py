@@ -107,6 +107,13 @@ def _regret(axes: Axes, spans: Spans, report: "Report") -> None:
     for link in reversed(chain(spans)):
         _line(axes, spans, link.values, link.name, _LINKS[link.name])
     _series(axes, spans, "regret_certificate", "certificate", ORANGE, "--")
+    if _has_slack(spans):
+        _series(axes, spans, "total_slack", "slack Sₜ", _GREY, "--")
+
+
+def _has_slack(spans: Spans) -> bool:
+    """Enough to be seen beside the bounds."""
+    return "total_slack" in spans.high and bool((spans.high["total_slack"] > 1e-4 * spans.high["regret_bound"]).any())
 
 
 def _round_regret(axes: Axes, spans: Spans, report: "Report") -> None:
@@ -115,6 +122,8 @@ def _round_regret(axes: Axes, spans: Spans, report: "Report") -> None:
         logarithmic(axes)
     _band(axes, spans, "double_bonus", "2√βₜ√uₜ", BLUE)
     _band(axes, spans, "regret", "rₜ", BLACK)
+    if "slack" in spans.high and (spans.high["slack"] > 1e-4 * bonus).any():
+        _series(axes, spans, "slack", "slack sₜ", _GREY, "--")
 
 
 def _confidence(axes: Axes, spans: Spans, report: "Report") -> None:
@@ -132,9 +141,10 @@ def _potential(axes: Axes, spans: Spans, report: "Report") -> None:
 
 def _error(axes: Axes, spans: Spans, report: "Report") -> None:
     logarithmic(axes)
-    _series(axes, spans, "tolerance", "tolerance", BLACK, "--")
     for id, colour in _ERRORS.items():
+        _series(axes, spans, f"{id}_tolerance", "_", colour, "--")
         _series(axes, spans, id, id.removeprefix("logged_"), colour)
+    axes.plot([], [], "--", color=BLACK, label="tolerance", linewidth=1.2)
     if not any((spans.high[id] > 0).any() for id in _ERRORS if id in spans.high):
         axes.text(0.5, 0.25, "no error in any round", color=_GREY, ha="center", transform=axes.transAxes)
 
@@ -151,7 +161,8 @@ PANELS = {
     ),
     "regret": Panel(
         "Regret under each bound",
-        "Each bound of the chain lies above the last. The certificate Σ(ε + 2√β√u) needs no θ*.",
+        "The regret, where θ* is known, and the proof's bounds, which include the slack S_t. They and the certificate "
+        "Σ(ε + 2√β√u) bound the regret only where their premises hold.",
         _regret,
         ("total_regret", "regret_bound"),
         "the offered actions, and `theta_star` or a radius",
@@ -159,7 +170,8 @@ PANELS = {
     ),
     "round_regret": Panel(
         "Each round's regret",
-        "A round loses at most twice the exploration bonus of the action played.",
+        "Where θ* is in the confidence set and the choice is accepted, a round loses at most twice the played bonus "
+        "plus its slack s_t.",
         _round_regret,
         ("double_bonus",),
         "`alpha` or `delta`",
@@ -175,7 +187,8 @@ PANELS = {
     ),
     "potential": Panel(
         "The potential",
-        "The widths add up to no more than the determinant allows, nor that to more than its worst case.",
+        "The widths add up to no more than the determinant allows. The trace bound is its worst case for actions "
+        "no longer than L.",
         _potential,
         ("potential",),
         "a finite determinant",
@@ -183,15 +196,17 @@ PANELS = {
     ),
     "error": Panel(
         "The implementation's relative error",
-        "How far the choices and the logged values are from the true ones. An error of 0 is not drawn.",
+        "How far the choices and the logged values are from the true ones, as a share of each entry's size, and "
+        "dashed, each check's tolerance. An error of 0 is not drawn.",
         _error,
-        ("tolerance",),
+        ("conditioning",),
         _NO_IMPLEMENTATION,
         IMPLEMENTATION,
     ),
     "conditioning": Panel(
         "The condition number",
-        "Taken against λ, since an updated inverse keeps its early errors. The tolerance grows with it.",
+        "Taken against λ, since an updated inverse keeps its early errors. It is blind to the features' units, which the "
+        "tolerance is not.",
         _conditioning,
         ("conditioning",),
         _NO_IMPLEMENTATION,

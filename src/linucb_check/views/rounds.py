@@ -12,7 +12,6 @@ import numpy as np
 from linucb_check.arithmetic.floats import nearest_floats
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks import CHECKS, Check
-from linucb_check.checks.implementation import tolerance_of
 from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.ladder import RUNGS, ladder_for
@@ -44,6 +43,7 @@ _QUANTITIES: dict[str, tuple[str, tuple[Need, ...]]] = {
     "estimate_error": ("error", (STAR,)),
     "round_regret": ("regret", (STAR, OFFER)),
     "regret": ("total_regret", (STAR, EVERY_OFFER)),
+    "total_slack": ("total_slack", (RADIUS, EVERY_OFFER)),
     "regret_certificate": ("regret_certificate", (RADIUS, EVERY_OFFER)),
     "regret_bound": ("regret_bound", (RADIUS, EVERY_OFFER)),
     "final_bound": ("final_bound", (RADIUS, EVERY_OFFER)),
@@ -83,11 +83,11 @@ def _check_columns(audit: BlockAudit, check: Check) -> Columns:
     if check.group != "implementation":
         margins = [(sides.right - sides.left).least() for sides, _ in compared.values()]
         return _ends(f"{check.id}_margin", reduce(Interval.minimum, margins) if margins else None, judged, size)
-    errors = [sides.left.largest().where(asked, 0) for sides, asked in compared.values()]
+    errors = [sides.left.largest().maximum(0).where(asked, 0) for sides, asked in compared.values()]
     columns = _ends(f"{check.id}_error", reduce(Interval.maximum, errors) if errors else None, judged, size)
     tolerance = np.full(size, np.nan)
-    for claim, (_, asked) in compared.items():
-        tolerance = np.fmax(tolerance, np.where(asked, tolerance_of(claim, audit.scene), np.nan))  # type: ignore[arg-type]
+    for sides, asked in compared.values():
+        tolerance = np.fmax(tolerance, np.where(asked, sides.tolerance, np.nan))  # type: ignore[arg-type]
         for ends in columns.values():
             ends[broken_rounds(audit, check.id)] = np.inf
     return columns | {f"{check.id}_tolerance": tolerance}
@@ -119,7 +119,7 @@ def _columns(report: "Report", audit: BlockAudit) -> Columns:
     for id, check in CHECKS.items():
         if report[id].verdict != Verdict.SKIPPED:
             columns |= _check_columns(audit, check)
-    return columns | {_LAST_COLUMN: audit.scene.tolerances.conditioning}
+    return columns | {_LAST_COLUMN: audit.scene.ageing.conditioning}
 
 
 def _each_block(report: "Report", take: Callable[[Columns], None]) -> None:

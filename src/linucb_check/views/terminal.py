@@ -73,8 +73,10 @@ def _skipped(report: "Report") -> Iterator[Text]:
 
 def _figures(report: "Report") -> Iterator[Text]:
     values = {label: report.values[name][1] for name, label in wording.VALUES.items() if name in report.values}
+    slack = f" The bounds include the slack S_n = {wording.figure(values.pop('slack'))}." if "slack" in values else ""
     if values:
-        yield _line(", ".join(f"{label} {wording.figure(value)}" for label, value in values.items()).capitalize() + ".")
+        figures = ", ".join(f"{label} {wording.figure(value)}" for label, value in values.items())
+        yield _line(f"{figures.capitalize()}.{slack}")
     if drift := ", ".join(f"{id.removeprefix('logged_')} {error:.1g}" for id, error in report.drift.items()):
         yield _line(f"Largest drift, relative: {drift}.")
     errors = " Largest relative errors:" * bool(report.distances)
@@ -87,7 +89,7 @@ def _failures(report: "Report") -> Iterator[Text]:
     first, *others = report.problems
     others.sort(key=lambda check: check.id != "choice")
     for check in [first, *others[:1]]:
-        yield Text.assemble((f"{check.id} is {check.verdict}. ", _STYLES[check.verdict]), _line(check.message))
+        yield Text.assemble((f"{check.id} is {check.verdict}. ", _STYLES.get(check.verdict, "")), _line(check.message))
     for cause in report.causes:
         yield Text.assemble((f"Cause ({cause.id}): ", "bold"), _line(cause.message))
 
@@ -99,8 +101,8 @@ def _print(report: "Report", console: Console) -> None:
     lines += [Text(), *_failures(report)] if report.problems else []
     lines += map(_line, report.notes)
     console.print(*lines, sep="\n")
-    if report.problems:
-        command = _line(report.explain_command(report.problems[0].first_round or 1), "cyan")
+    if report.problems and report.problems[0].first_round:
+        command = _line(report.explain_command(report.problems[0].first_round), "cyan")
         console.print(Text.assemble("To see that round: ", command), soft_wrap=True)  # whole, to be copied
     if console.is_terminal and sum(len(line.wrap(console, console.width)) or 1 for line in lines) + 2 > console.height:
         console.print(status)

@@ -16,6 +16,7 @@ VALUES = {
     "regret_certificate": "certificate",
     "regret_bound": "regret bound",
     "final_bound": "final bound",
+    "slack": "slack",
 }
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -71,6 +72,7 @@ def provenance(report: "Report") -> dict[str, str]:
         "sha256": report.digest,
         "settings": json.dumps(report.trace.settings.to_dict()),
         **report.options,
+        "require": ",".join(report.options["require"] or ()) or None,
         "command": report.audit_command,
     }
     return {name: printable(str(value)) for name, value in found.items() if value is not None}

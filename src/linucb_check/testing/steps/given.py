@@ -46,7 +46,8 @@ class Given(Quantities):
         values = self.values
         V = values.numbers[values.matrix_name]
         tolerance = Fraction(values.tolerance) if V.dtype == object else values.tolerance
-        if (abs(V - V.T) > tolerance * abs(V).max()).any():
+        skew = abs(V - V.T) / abs(V.diagonal() + (V.diagonal() == 0))
+        if (skew * skew.T > tolerance**2).any():
             values.fail(f"{values.matrix_name} is not symmetric, so it is not λI + ΣAAᵀ.")
         if not self.matrix.is_positive_definite:
             values.fail(f"{values.matrix_name} is not positive definite, so it is not λI + ΣAAᵀ.")
@@ -124,5 +125,5 @@ class Given(Quantities):
         return self["u"].minimum(1).total()
 
     @cached_property
-    def regret_bound(self) -> Num:
-        return self._bound(self.log_ratio.maximum(0))  # rounding can leave det V a hair below λ^d
+    def bare_regret_bound(self) -> Num:
+        return self._root_bound(self.log_ratio.maximum(0))  # rounding can leave det V a hair below λ^d

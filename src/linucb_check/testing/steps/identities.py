@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison, Num
-from linucb_check.arithmetic.floats import nearest_floats
 from linucb_check.checks import lemmas
-from linucb_check.checks.implementation import matches, within
 from linucb_check.testing.steps.given import Given
 
 
-def _run(lemma: Any, q: Given, **eliminated: Any) -> Comparison:
+def _near(value: Num, true: Num, size: Num, share: Any) -> Comparison:
+    return (abs(value - true) <= size * share).between(value, true, size, None)
+
+
+def _run(lemma: Any, q: Given, share: Any = None, **eliminated: Any) -> Comparison:
     def mismatch(value: Num, true: Num) -> Comparison:
-        return matches(value, true, q.tolerance)
+        return _near(value, true, abs(true), q.tolerance if share is None else share)
 
     return lemma(SimpleNamespace(mismatch=mismatch, **eliminated))
 
@@ -27,17 +29,16 @@ def pivots(q: Given) -> Comparison:
 def own_pivots(q: Given) -> Comparison:
     """the given and the true pivots"""
     value, true = q["pivots"], q.matrix.pivots
-    return within(abs(value - true), q.tolerance * abs(true)).between(value, true)
+    return _near(value, true, abs(true), q.tolerance)
 
 
 def inverse(q: Given) -> Comparison:
     """W·V and I"""
     product, identity = q.rung.product(q["W"], q["V"]), q.lift(np.eye(q.d))
-    # Entry (i, j) has the units of feature j over feature i.
-    scale = np.sqrt(np.clip(abs(nearest_floats(q.values.numbers["V"].diagonal())), 0, 2.0**500))
-    units = np.maximum(scale / scale[:, None], 1) if scale.min() > 2.0**-250 else 1.0
-    residual = within(abs(product - identity), q.lift(q.values.tolerance * units))
-    return _run(lemmas.inverse, q, inverse_residual=residual.between(product, identity))
+    wear, rule = q.values.wear, q.values.rule
+    units = q.lift(q.values.units())
+    share = q.lift(rule.share(0 if wear is None else wear.residual))
+    return _run(lemmas.inverse, q, inverse_residual=_near(product, identity, units, share))
 
 
 def determinant(q: Given) -> Comparison:
@@ -48,7 +49,7 @@ def determinant(q: Given) -> Comparison:
 def log_determinant(q: Given) -> Comparison:
     """logdet and the true log det V"""
     value, true = q["logdet"], q.gram.log_det
-    return within(abs(value - true), q.tolerance * abs(true).maximum(1)).between(value, true)
+    return _near(value, true, abs(true).maximum(1) if q.values.rule.is_fixed else q.lift(1), q.tolerance)
 
 
 def positive_determinant(q: Given) -> Comparison:
@@ -58,4 +59,7 @@ def positive_determinant(q: Given) -> Comparison:
 
 def det_ratio(q: Given) -> Comparison:
     """det and det_prev·(1 + u_t)"""
-    return _run(lemmas.det_ratio, q, det=q["det"], det_before=q["det_prev"], u=q.u)
+    share = None
+    if (wear := q.values.wear) is not None:  # an update that rounding does not hide must show
+        share = (q.u * q.tolerance + wear.step).maximum(q.u / 2).minimum(q.tolerance)
+    return _run(lemmas.det_ratio, q, share, det=q["det"], det_before=q["det_prev"], u=q.u)

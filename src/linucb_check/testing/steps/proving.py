@@ -9,7 +9,6 @@ from linucb_check.arithmetic.comparison import Comparison, Num, entry_at
 from linucb_check.arithmetic.environment import require_ieee_floats
 from linucb_check.arithmetic.vector import BallField, Vector
 from linucb_check.checks import Claim, lemmas
-from linucb_check.checks.implementation import within
 from linucb_check.errors import CannotTellError
 from linucb_check.testing.steps.given import Given
 from linucb_check.testing.steps.rungs import ExactField, InField, InFloats
@@ -21,14 +20,14 @@ Lemma = Callable[[Given], Comparison]
 
 
 def _inner_products(q: Given) -> Num:
-    return q.rung.product(abs(q.offer), abs(q["theta_star"])).largest()
+    return q.rung.product(abs(q.offer), abs(q["theta_star"]))
 
 
 # Where terms cancel, their rounding stays. The tolerance is relative to these sizes as well as to the two sides.
 _TERMS: dict[Lemma, Callable[[Given], Num]] = {
     lemmas.regret_is_not_negative: lambda q: q.double_bonus,
     lemmas.optimism: _inner_products,
-    lemmas.best_mean: _inner_products,
+    lemmas.best_mean: lambda q: _inner_products(q).largest(),
     lemmas.lower_bound: lambda q: _inner_products(q) + q.double_bonus,
     lemmas.determinant_floor: lambda q: 1,
     lemmas.potential: lambda q: 1,
@@ -49,7 +48,9 @@ def _compare(lemma: Lemma, q: Given) -> Comparison:
     if lemma.__module__ != lemmas.__name__ or comparison.holds.all() or not q.values.tolerance:
         return comparison
     size = abs(comparison.left).maximum(abs(comparison.right)).maximum(_TERMS.get(lemma, lambda q: 0)(q))
-    return within(comparison.left - comparison.right, q.tolerance * size).between(comparison.left, comparison.right)
+    return (comparison.left - comparison.right <= q.tolerance * size).between(
+        comparison.left, comparison.right, size, None
+    )
 
 
 def prove(values: Values, *claims: Lemma) -> None:
@@ -90,8 +91,9 @@ def _explain(values: Values, lemma: Lemma, comparison: Comparison) -> NoReturn:
     if not values.tolerance or comparison.sides is None:
         allowance = f"the tolerance is 0{' for exact numbers' * (values.dtype == 'exact')}"
     else:
-        allowed = _digits(entry_at(comparison.right, shape, worst), 3)
-        allowance = f"{allowed} is allowed (relative tolerance {values.tolerance:.2g}, {values.dtype})"
+        allowed, size = (entry_at(x, shape, worst) for x in (comparison.right, comparison.size))
+        share = _digits(allowed / size, 2) if size.bounds().hi > 0 else "0"
+        allowance = f"{_digits(allowed, 3)} is allowed (relative tolerance {float(share):.2g}, {values.dtype})"
     values.fail(f"{statement}, a gap of {_digits(abs(left - right), 3)}; {allowance}.")
 
 

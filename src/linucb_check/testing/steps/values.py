@@ -8,12 +8,13 @@ from typing import Any, NoReturn, TypedDict
 import numpy as np
 from flint import fmpq
 
+from linucb_check.allowance.one_matrix import MatrixWear
+from linucb_check.allowance.rule import EPSILON, Tolerance
 from linucb_check.arithmetic import reals
 from linucb_check.arithmetic.balls import rational
-from linucb_check.arithmetic.floats import nearest_floats
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.arithmetic.scalars import elementwise
 from linucb_check.errors import InputError
-from linucb_check.replay.tolerance import CAP, tolerance
 from linucb_check.trace.batch import Numbers
 from linucb_check.trace.numbers import as_numbers, exact, finite, scalar, shown, unwrapped
 from linucb_check.trace.settings import parse_settings
@@ -31,8 +32,6 @@ _AXES = {
 _RATIONAL = ("V", "V_prev", "W", "lam", "n", "d")
 _NEVER_NEGATIVE = ("beta", "beta_prev", "u", "slack", "L")
 _DTYPES = {2: "float16", 4: "float32", 8: "float64", 32: "exact"}  # by bytes, so that the least is the coarsest
-# The values do not say how long the run was. This many updates' rounding is allowed for.
-_ROUNDS = 100
 
 
 class Precision(TypedDict, total=False):
@@ -60,7 +59,9 @@ class Values:
         # Counts are exact in any type, so n=1e4 earns no tolerance.
         size = min(_bytes(value) for name, value in given.items() if name not in ("n", "d"))
         self.dtype: str = parse_settings({"dtype": precision.get("dtype")}).get("dtype", _DTYPES[size])
-        self.tolerance = self._derived_tolerance() if precision.get("rtol") is None else _rtol(precision["rtol"])
+        self.rule = Tolerance.of(self.dtype, None if precision.get("rtol") is None else _rtol(precision["rtol"]))
+        self.wear = None if self.rule.is_fixed or self.matrix_name not in given else self._wear()
+        self.tolerance = float(self.rule.share(0 if self.wear is None else self.wear.share))
 
     def fail(self, message: str) -> NoReturn:
         raise AssertionError(f"{self.check}: {message}")
@@ -93,14 +94,22 @@ class Values:
         elif name in _NEVER_NEGATIVE and _least_sign(numbers) < 0:
             self.fail(f"{name} is negative{' in some round' * (name == 'u')}, which it never is in the proof.")
 
-    def _derived_tolerance(self) -> float:
-        if self.dtype in ("exact", "float16"):
-            return 0.0 if self.dtype == "exact" else CAP
-        conditioning = 1.0
-        if self.matrix_name in self.numbers:
-            V = np.nan_to_num(nearest_floats(self.numbers[self.matrix_name]))
-            conditioning = float(np.linalg.cond(V / (abs(V).max() or 1)))
-        return float(tolerance(self.dtype, self.sizes.get("d", 1), _ROUNDS, conditioning))
+    def units(self) -> FloatArray:
+        return (self.wear or self._wear()).units if self.tolerance else np.ones(1)
+
+    def _wear(self) -> MatrixWear:
+        V, action, lam = (
+            None if name not in self.numbers else _roughly(self.numbers[name])
+            for name in (self.matrix_name, "action", "lam")
+        )
+        assert V is not None
+        return MatrixWear(EPSILON[self.dtype], V, action, lam)
+
+
+def _roughly(numbers: Numbers) -> FloatArray:
+    if numbers.dtype == object and reals.Real in set(map(type, numbers.flat)):
+        return elementwise(lambda number: float(reals.ball(as_real(number))), numbers).astype(float)
+    return nearest_floats(numbers)
 
 
 def _rtol(value: Any) -> float:

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from linucb_check.errors import InputError
-from linucb_check.trace.tables.cells import Label, read_label
+from linucb_check.trace.tables.cells import GAPS, Label, read_label
 from linucb_check.trace.tables.roles import listed
+
+_NO_LABEL = (*GAPS, "nan", "NaN")
 
 
 def in_order(labels: Iterable[Label]) -> list[Label]:
@@ -51,9 +53,27 @@ def counted_arms(count: int, first: int = 0, certain: bool = True) -> Arms:
     return Arms(range(first, count + first), f"The {count} arms count from {first}.", certain)
 
 
+def refuse_unknown_count(seen: Collection[Label], column: str) -> None:
+    """A choice is judged against the other arms, so an arm that was never played must not go unnoticed."""
+    numbers = [label for label in seen if isinstance(label, int)]
+    if len(seen) == 1:
+        problem = f"names only the arm {listed(list(seen))}, so no choice would have a rival. Give"
+    elif len(numbers) == len(seen) and min(numbers) == 0 and len(seen) <= max(numbers) < 2 * len(seen):
+        missing = sorted(set(range(max(numbers))) - set(numbers))
+        problem = f"goes up to {max(numbers)} but never names {listed(missing)}. Remove any row of column sums, or give"
+    else:
+        return
+    raise InputError(f"column {column} {problem} the number of arms with --arms, or list them with --arm-labels.")
+
+
 def found_arms(seen: Collection[Label], count: int | None, column: str) -> Arms:
     """The arms that these labels stand for. Without `count`, there are as many as occur."""
     labels = in_order(seen)
+    if gaps := [label for label in labels if label in _NO_LABEL]:
+        raise InputError(
+            f"column {column} holds {listed(gaps)}, which marks a missing value. Fill it in or remove the round. If it "
+            "names an arm, list the arms with --arm-labels."
+        )
     spelling = {caseless(label): label for label in labels}
     merged = [spelling[key] for key in in_order(spelling)]
     if len(merged) < len(labels):
@@ -78,7 +98,7 @@ def found_arms(seen: Collection[Label], count: int | None, column: str) -> Arms:
     if len(labels) > size:
         raise InputError(
             f"column {column} has at least {len(labels)} different arms ({listed(labels)}), but there are {size}. "
-            "Correct --arms or the table."
+            "Correct --arms, or remove any row of column sums."
         )
     unplayed = [f"(unplayed {number})" for number in range(1, size - len(labels) + 1)]
     rest = f", and {len(unplayed)} never played" if unplayed else ""

@@ -67,21 +67,25 @@ def _cells(line: str, separator: str) -> list[str]:
 
 class Delimited(Table):
     file: File
+    comments: set[int]
 
     def __init__(self, file: File, knows: Callable[[str], bool], decimal: str | None, whole_rounds: bool) -> None:
         """`knows` tells which names mark the header."""
         self.file, self.decimal, self.whole_rounds = file, decimal, whole_rounds
+        self.comments = set()
         self.skipped = 0  # lines up to and including the header
-        data = next(text_blocks(file.path, _SAMPLE, "backslashreplace"), b"")
+        data = next(text_blocks(file, _SAMPLE, "backslashreplace"), b"")
         sample = data.decode()
         lines = sample.split("\n", _TITLE_LINES)[:_TITLE_LINES]
         if not sample.strip():
             raise InputError(NO_ROUNDS)
         self.has_header = self._find_header(lines, knows) or self._find_first_row(lines)
+        rows = [line for line in lines[self.skipped :] if line and not line.startswith("# ")]
+        self.has_hash_labels = 2 * sum(row.startswith("#") for row in rows) > len(rows)
         if len(self.names) > limits.COLUMNS:
             raise InputError(f"the table is past the limit of {limits.COLUMNS:,} columns.")
-        if not is_gzipped(file.path):
-            self.rows_hint = file.path.stat().st_size * sample.count("\n") // len(data) or None
+        if not is_gzipped(file):
+            self.rows_hint = file.size * sample.count("\n") // len(data) or None
         self.description = f"text separated by {_SEPARATORS[self.separator]}"
         if not self.has_header:
             self.description += ", with no header"
@@ -112,7 +116,14 @@ class Delimited(Table):
         positions = [str(position) for position in range(width)]
         self.names, self.skipped, has_header = positions, 0, False
         for number, row in enumerate(rows, 1):
-            counted = row in (positions, ["", *positions[:-1]]) and width > 3 and not has_header  # pandas' own names
+            counted = row in (positions, ["", *positions[:-1]]) and not has_header  # pandas' own names
+            below = [other for other in rows[number:] if len(other) == width]
+            has_decimals = any(all("." in cell for cell in column) for column in zip(*below, strict=True))
+            if counted and width <= 3 and row[0] and not has_decimals:
+                raise InputError(
+                    f"line {number} is {','.join(row)}, which may be pandas' header or a round. Name the columns in "
+                    "its place or, if it is a round, in a line above it."
+                )
             numeric = sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
             if not counted and numeric and (len(row) == width or numeric == len(row)):
                 break
@@ -136,7 +147,7 @@ class Delimited(Table):
         """Blocks below the header that do not end within quotes, in UTF-8, each after its line numbers."""
         line, skip, held = 1, self.skipped, b""
         try:
-            for text in chain(text_blocks(self.file.path, size, "backslashreplace"), [None]):
+            for text in chain(text_blocks(self.file, size, "backslashreplace"), [None]):
                 if skip and text:
                     *above, text = text.split(b"\n", skip)
                     line, skip = line + len(above), skip - len(above)
@@ -166,7 +177,9 @@ class Delimited(Table):
                 data = self._last_line(int(lines[0]), data.decode()).encode()
                 lines = lines[: count_lines(data)]
             if data and not data.isspace():
-                block = self._regular(lines, data, columns, numeric) or self._irregular(lines[0], data, columns)
+                has_hashes = b"#" in data and (b"\n# " if self.has_hash_labels else b"\n#") in b"\n" + data
+                block = None if has_hashes else self._regular(lines, data, columns, numeric)
+                block = block or self._irregular(lines[0], data, columns)
                 if block.size:
                     yield block
 
@@ -222,7 +235,7 @@ class Delimited(Table):
             )
         except pa.ArrowInvalid:
             return None
-        if table.num_rows != len(lines):
+        if table.num_rows != len(lines) or data.count(b'"', data.rfind(b"\n", 0, -1) + 1) % 2:
             return None
         cells = {column: whole(table[names[column]]) for column in columns}
         # A long integer is exact, so such a column is read again as text.
@@ -232,10 +245,12 @@ class Delimited(Table):
         return Block(len(lines), cells, lines)
 
     def _irregular(self, line: int, data: bytes, columns: Collection[int]) -> Block:
-        lines, rows = [], []
-        for before, row in _rows(data.decode(), self.separator):
-            is_comment = len(row) < len(self.names) and "".join(row[:1]).startswith(("#", "```"))
-            if not any(map(str.strip, row)) or (is_comment and (len(row) == 1 or row[0].startswith("# "))):
+        lines, rows, text = [], [], data.decode()
+        texts = text.split("\n")
+        # One more line end, which only a quote that is still open takes into its cell.
+        for before, row in _rows(text + "\n", self.separator):
+            self._refuse_stray_quote(line + before, row, len(texts) - before)
+            if not any(map(str.strip, row)) or self._is_comment(line + before, texts[before], row):
                 continue
             if not self._fits(row):
                 hint = "Quote any cell that holds the separator" if len(row) > len(self.names) else "Complete it"
@@ -247,6 +262,30 @@ class Delimited(Table):
             rows.append(row)
         cells = {column: [row[column] if column < len(row) else "" for row in rows] for column in columns}
         return Block(len(rows), cells, np.array(lines, np.intp))
+
+    def _is_comment(self, line: int, text: str, row: list[str]) -> bool:
+        if text.startswith("# ") and self._fits(row):
+            self.comments.add(line)
+        if text.startswith("# ") or (len(row) == 1 < len(self.names) and text.lstrip().startswith(("#", "```"))):
+            return True
+        if text.startswith("#") and self._fits(row) and not self.has_hash_labels and row[0].strip() not in GAPS:
+            raise InputError(
+                f"line {line} starts with #, and may be a comment or a round. Put a space after the # of a comment, "
+                "or quotes around the cell."
+            )
+        return False
+
+    def _refuse_stray_quote(self, line: int, row: list[str], lines_left: int) -> None:
+        """A cell may hold several lines. But not all that are left, nor one that is a row of the table."""
+        for cell in (cell for cell in row if "\n" in cell):
+            inner = (text.split(self.separator) for text in cell.split("\n")[1:] if cell.lstrip()[:1] not in "[{")
+            if "".join(row).count("\n") >= lines_left or any(
+                len(cells) == len(self.names) and sum(bool(_NUMBER.fullmatch(c)) for c in cells) > 1 for cells in inner
+            ):
+                raise InputError(
+                    f"line {line} opens a quote that it does not close, so the rows below it would be lost in that "
+                    'cell. Close the quote, or write a quote within a quoted cell as "".'
+                )
 
 
 def _may_be_rounded(cells: Cells) -> bool:

@@ -11,6 +11,7 @@ from linucb_check.trace.chunk import Chunk, Column, RoundError, joined, located
 from linucb_check.trace.layout import Layout, offer_past_limit
 from linucb_check.trace.numbers import shown
 from linucb_check.trace.tables.cells import distinct, numbers, read_label
+from linucb_check.trace.tables.dates import Dates
 from linucb_check.trace.tables.table import Cells, Table
 from linucb_check.trace.text import CUT_OFF_REMEDY
 
@@ -22,10 +23,10 @@ class RoundNames:
         self.table, self.column = table, column
         self.name = table.names[column].strip()
         self.last: Any = None
-        self.numeric = True
+        self.numeric, self.dates = True, Dates()
 
     def beginnings(self, cells: Cells) -> Flags:
-        """Which rows begin a round. Numbers must not fall; other names are taken in the table's order."""
+        """Which rows begin a round. Numbers and dates must not fall; other names are taken in the table's order."""
         if self.numeric:
             try:
                 names, present = numbers(cells, self.name, self.table.mark)
@@ -40,15 +41,20 @@ class RoundNames:
         if not (present := present & (names == names)).all():
             raise RoundError(int(present.argmin()), f"column {self.name} is empty. Every row needs its round.")
         before = np.concatenate([names[:1] if self.last is None else self.last, names[:-1]])
-        if self.numeric and (falls := names < before).any():
-            row = int(falls.argmax())
+        begins = names != before
+        begins[0] |= self.last is None
+        if self.numeric:
+            falls = np.flatnonzero(names < before)
+        else:
+            fall = self.dates.first_fall(names[begins])
+            falls = np.flatnonzero(begins)[[] if fall is None else [fall]]
+        if len(falls):
+            row = int(falls[0])
             raise RoundError(
                 row,
                 f"{self.name} falls from {shown(before[row])} to {shown(names[row])}. Sort the rows by it or, if a new "
                 "run starts here, give that its own file. If each row is a round, in order, pass --round ''.",
             )
-        begins = names != before
-        begins[0] |= self.last is None
         self.last = names[-1:]
         return begins
 

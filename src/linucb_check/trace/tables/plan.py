@@ -11,8 +11,9 @@ from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.chunk import FLAG_FIELDS, RoundError
 from linucb_check.trace.layout import leading_shape
-from linucb_check.trace.tables.arms import Arms, caseless, counted_arms, declared_arms, found_arms, in_order
+from linucb_check.trace.tables.arms import Arms, caseless, counted_arms, declared_arms, found_arms, in_order, refuse_unknown_count
 from linucb_check.trace.tables.cells import Label, as_list, distinct, holds_lists, numbers, read_label, read_nest
+from linucb_check.trace.tables.dates import refuse_newest_first
 from linucb_check.trace.tables.long import RoundNames
 from linucb_check.trace.tables.roles import Roles, listed
 from linucb_check.trace.tables.table import Block, Table
@@ -81,6 +82,8 @@ class Plan:
                     totals.refuse(block)
             raise
         self.totals = self._totals()
+        if roles.round is None:
+            refuse_newest_first(table, roles)
 
     def _totals(self) -> Totals:
         roles = self.roles
@@ -230,7 +233,10 @@ class Plan:
         seen = self._labels([column], limits.ACTIONS, count)[column]
         if not seen:
             raise InputError(f"column {self.name(column)} is empty. It needs the arm played in each round.")
-        return found_arms(seen, count, self.name(column))
+        arms = found_arms(seen, count, self.name(column))
+        if not count and not self.long and settings.get("policy") != "any":
+            refuse_unknown_count(seen, self.name(column))
+        return arms
 
     def _take_scores(self) -> None:
         roles = self.roles

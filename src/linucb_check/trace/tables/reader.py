@@ -27,6 +27,7 @@ from linucb_check.trace.tables.long import RoundNames, gather
 from linucb_check.trace.tables.plan import Plan, at_rows, numbered_blocks
 from linucb_check.trace.tables.roles import HEADER_COLUMN, folded, listed, name_recogniser
 from linucb_check.trace.tables.table import Block, Frame, Parquet, Table
+from linucb_check.trace.tables.totals import Sums
 from linucb_check.trace.text import parse_json
 
 _CHUNK_CELLS = 2**21
@@ -87,6 +88,8 @@ class Tabular(Source):
         names = None if roles.round is None else RoundNames(self.table, roles.round)
         rows = self._rows(layout, names)
         yield from gather(rows, names, layout, self.notes) if names and self.plan.long else rows
+        if comments := sorted(self.table.comments):
+            self.notes["comments"] = f"Lines that start with # were left out as comments: {listed(comments)}."
         if line := self.table.open_line:
             if self.table.whole_rounds:
                 self.notes["cut"] = f"Line {line} has no line end, and was left out."
@@ -97,13 +100,18 @@ class Tabular(Source):
         plan, roles = self.plan, self.plan.roles
         lookup = plan.arms.lookup() if plan.arms else {}
         step = max(1, _CHUNK_CELLS // layout.features)  # one-hot columns widen a block
+        sums = Sums()
         for start, block in numbered_blocks(self.table, [*roles.used(), *plan.totals.patterns], self.numeric):
             for low in range(0, block.size, step):
                 part = block if block.size <= step else block.part(low, low + step)
                 with at_rows(self.table, part, start + low):
                     plan.totals.refuse(part)
                     columns = self._columns(part, layout, lookup, names)
-                yield Chunk(start + low, part.size, columns, part.lines)
+                chunk = Chunk(start + low, part.size, columns, part.lines)
+                if plan.vector and names is None and not self.is_ours:
+                    sums.add(chunk, (plan.vector, "reward"))
+                yield chunk
+        sums.refuse()
 
     def _columns(
         self, block: Block, layout: Layout, lookup: Mapping[Label, int], names: RoundNames | None

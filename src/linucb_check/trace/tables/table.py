@@ -45,6 +45,7 @@ class Table(ABC):
     mark = DecimalMark()
     nan_marks_gaps = False
     whole_rounds = False
+    comments: Collection[int] = ()  # the lines that were left out though they have a row's cells
     # Set once the end of a text file is read, if its last line has no line end.
     open_line: int | None = None
     open_cells: Sequence[str] = ()  # those of that line that are surely whole

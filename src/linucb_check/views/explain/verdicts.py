@@ -27,7 +27,7 @@ def verdicts(one: OneRound, premises: Premises) -> Iterator[str]:
 def _failure(one: OneRound, check: Check, premises: Premises) -> tuple[str, list[str]]:
     if not one.audit.outcomes[check.id].fails[one.index]:
         return "undecided", []
-    standing = Standing(premises.worst(check)[one.index])
+    standing = Standing(premises.of_failure(check)[one.index])
     own = [messages.failure(one.audit, check, one.index).message] if check.group == "implementation" else []
     if standing == Standing.HOLDS:
         return "VIOLATED", own
@@ -41,6 +41,8 @@ def _sides(one: OneRound, check: Check) -> Iterator[str]:
             continue
         if claim.identity:
             yield f"{claim.text}:  {_identity(one, check.id)}"
+        elif claim.without_slack and one.holds(check):
+            continue
         elif claim.tightness is not None or check.group != "implementation":
             q, column = one.sums if claim.long_sum or check.so_far else (one.q, 0)
             yield f"{claim.text}:  {_written(as_stated(check, claim.evaluate(q), q), column)}"
@@ -69,6 +71,6 @@ def _written(comparison: Comparison, column: int) -> str:
         left, right = (x[worst] if x.shape else x for x in (left, right))
         place = f" at entry {[int(i) for i in worst]}"
     if comparison.sides is not None:
-        return f"{number(left, 3)} apart{place}, within {number(right, 3)}"
+        return f"{number(left.maximum(0), 3)} apart{place}, within {number(right, 3)}"
     fails = comparison.fails[..., column].any() if comparison.fails.shape else comparison.fails
     return f"{number(left)} {'>' if fails else '≤'} {number(right)}{place}"

@@ -1,0 +1,84 @@
+"""A logged V or b beside the one that its arm logged before.
+
+Adding one update rounds far less than adding them all, so a lost update shows here when the sum would hide it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from linucb_check.allowance.ageing import Ageing
+from linucb_check.allowance.rule import known, printing_errors
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
+from linucb_check.replay.block import Block
+from linucb_check.replay.prefix_sums import rough_grams
+from linucb_check.trace.batch import Flags, Indices
+
+_OUR_ROUNDING = 2.0**-39  # more than `rough_grams` can lose, as a share of an entry's size
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What an arm logged last."""
+
+    error: FloatArray
+    blur: FloatArray
+    updates: float
+    sizes: FloatArray  # V's diagonal, or Σ|X||A|
+
+
+class Steps:
+    """In the rounds `judged`, the logged value must be within `allowed` of `expected`. Rounds are on the last axis."""
+
+    def __init__(self, name: str, block: Block, ageing: Ageing, floor: float, previous: "Steps | None") -> None:
+        self._name, self._block, self._ageing = name, block, ageing
+        self._last: dict[int, _Entry] = {} if previous is None else dict(previous._last)
+        self.judged: Flags = np.zeros(block.size, bool)
+        if (log := block.batch.logged.get(name)) is not None:
+            with np.errstate(all="ignore"):
+                self._follow(np.flatnonzero(log.present), log.values, floor)
+
+    def _follow(self, rounds: Indices, values: FloatArray, floor: float) -> None:
+        block, ageing, is_V = self._block, self._ageing, self._name == "V"
+        rounds = rounds[np.argsort(block.lane[rounds], kind="stable")]
+        arms, states = block.lane[rounds], block.held_after[rounds]
+        sizes = (ageing.V_diagonal(states) if is_V else ageing.mass[:, states]).T
+        firsts = np.flatnonzero(np.diff(arms, prepend=-1))
+        lasts = np.append(firsts[1:], len(arms)) - 1
+        brought = {first: self._last[arm] for first in firsts.tolist() if (arm := int(arms[first])) in self._last}
+
+        def before(own: FloatArray, field: str, places: Indices) -> FloatArray:
+            """`own` has a row for each of `places`. An arm's first entry in the block looks back to an earlier block."""
+            shifted = np.roll(own, 1, axis=0)
+            for first, entry in brought.items():
+                shifted[places == first] = getattr(entry, field)
+            return shifted
+
+        every, updates = np.arange(len(rounds)), ageing.updates[states]
+        count = updates - before(updates, "updates", every)
+        # Code that refits from its history rounds afresh each time, so half of an update is allowed.
+        half = np.fmax.reduce(1 - before(sizes, "sizes", every) / sizes, axis=1, initial=0) / (2 * np.maximum(count, 1))
+        shares = np.maximum(half, ageing.epsilon * (8 + count / 2)) + _OUR_ROUNDING
+        # Elsewhere the two values' own checks imply this one.
+        telling = shares < 2 * np.maximum(ageing.summing_share(states), floor)
+        telling[[first for first in firsts.tolist() if first not in brought]] = False
+
+        places = np.unique(np.r_[np.flatnonzero(telling), np.flatnonzero(telling[1:]), lasts])
+        distinct, where = np.unique(states[places], return_inverse=True)
+        true = rough_grams(block, distinct)[:, :-1, slice(-1) if is_V else -1][where]
+        logged = nearest_floats(values[rounds[places]])
+        error, blur = logged - true, printing_errors(logged, block.settings.printed_digits)
+        roots = np.sqrt(sizes[places])
+        size = roots[:, :, None] * roots[:, None] if is_V else sizes[places]
+        allowed = (size.T * shares[places]).T + blur + before(blur, "blur", places)
+        if block.settings.printed_digits is not None:
+            allowed += (size.T * (20 * 10.0**-block.settings.printed_digits * count / updates)[places]).T
+        expected = true + before(error, "error", places)
+        usable = telling[places] & np.isfinite(expected + error + allowed).reshape(len(places), -1).all(axis=1)
+        if usable.any():
+            self.judged[rounds[places[usable]]] = True
+            self.expected, self.allowed, self.size = np.zeros((3, *true.shape[1:], block.size))
+            for kept, found in ((self.expected, expected), (self.allowed, allowed), (self.size, size)):
+                kept[..., rounds[places[usable]]] = np.moveaxis(known(found[usable]), 0, -1)
+        for last, place in zip(lasts, np.searchsorted(places, lasts), strict=True):
+            self._last[int(arms[last])] = _Entry(error[place].copy(), blur[place].copy(), updates[last], sizes[last])

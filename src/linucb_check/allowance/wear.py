@@ -1,0 +1,129 @@
+"""What rounding can do to a sound learner's state, whichever method it uses.
+
+The state is taken as exact for a slightly wrong V. A matrix N gives the size of that error in each direction, and
+P = W·N·W its effect on W. Arrays are stacks, with the state on their first axis.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linucb_check.allowance.rule import CAP, known
+from linucb_check.arithmetic.floats import FloatArray
+
+MARGIN = 8  # the terms below are typical errors, and this many times that is allowed
+
+
+def diagonal(matrices: FloatArray) -> FloatArray:
+    return np.einsum("...ii->...i", matrices)
+
+
+def rough_inverse(V: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """W and log det V, whatever the features' units. A V that is singular in floats gets a large, finite W."""
+    d, roots = V.shape[-1], np.sqrt(diagonal(V))
+    units = roots[:, :, None] * roots[:, None]
+    scaled = V / units
+    scaled[~np.isfinite(scaled).all(axis=(1, 2))] = 0
+    diagonal(scaled)[:] = 1 + 2.0**-50 * d
+    return np.linalg.inv(scaled) / units, np.linalg.slogdet(scaled)[1] + 2 * np.log(roots).sum(axis=1)
+
+
+def ageing(W: FloatArray, added: FloatArray, V_after: FloatArray, updates: Any, count: Any) -> FloatArray:
+    """The errors of `count` updates of W in place, as errors in V. They stay, and add up like a random walk."""
+    weight = 2 * (np.sqrt(updates + count + 0.5) - np.sqrt(updates + 0.5))
+    # W·aaᵀ·W, multiplied out as it is printed, also cancels.
+    u, uncancelled = abs(np.einsum("sij,sij->s", W, added)), np.vecdot(diagonal(W), diagonal(added))
+    weight *= 1 + np.sqrt(u) * np.sqrt(abs(uncancelled)) / (np.maximum(count, 1) + u)
+    return (V_after * (diagonal(W) * weight[:, None])[:, None]) @ V_after
+
+
+@dataclass(frozen=True)
+class Wear:
+    """Each result includes the margin."""
+
+    epsilon: float
+    V: FloatArray
+    W: FloatArray
+    logdet: FloatArray
+    b: FloatArray
+    summing: FloatArray  # the error of V_ij, as a share of √(V_ii·V_jj)
+    b_error: FloatArray
+    aged: FloatArray  # the sum of `ageing`
+
+    @staticmethod
+    def without_history(
+        epsilon: float, V: FloatArray, b: FloatArray, mass: FloatArray, updates: FloatArray, lam: Any = None
+    ) -> "Wear":
+        """For states whose past is not at hand: their updates are taken to have been alike. `mass` is Σ|X||A|."""
+        d, (W, logdet) = V.shape[-1], rough_inverse(V)
+        lam = 1 / diagonal(W).max(axis=1) if lam is None else lam
+        # The first d updates of each met a W that was still I/λ in some direction.
+        first = np.minimum(updates, d) ** 1.5 * diagonal(V).sum(axis=1) / (np.maximum(updates, 1) ** 2 * lam)
+        aged = ageing(W, V, V, 0, updates) + first[:, None, None] * V
+        summing = epsilon * (np.sqrt(d + updates) + updates / 32)
+        return Wear(epsilon, V, W, logdet, b, summing, summing[:, None] * mass, aged)
+
+    @cached_property
+    def _factorised(self) -> FloatArray:
+        """N for the methods that respect the features' units."""
+        N = self.epsilon * self.aged
+        diagonal(N)[:] += self.summing[:, None] * diagonal(self.V)
+        return N
+
+    @cached_property
+    def N(self) -> FloatArray:
+        N = self._factorised.copy()
+        largest = diagonal(self.V).max(axis=1, keepdims=True)
+        norm = largest * np.linalg.norm(self.V / largest[:, None], axis=1).max(axis=1, keepdims=True)
+        diagonal(N)[:] += self.epsilon * norm  # a pseudo-inverse does not
+        return N
+
+    @cached_property
+    def P(self) -> FloatArray:
+        P = self.W @ self.N @ self.W
+        diagonal(P)[:] += self.epsilon * diagonal(self.W)  # storing W, and multiplying by it
+        return P
+
+    def spread(self, W: FloatArray, states: Any = slice(None)) -> FloatArray:
+        """At least aᵀPa/aᵀWa for every a, were the inverse of those `states` this one."""
+        stored = self.epsilon * np.vecdot(diagonal(W), diagonal(self.V[states]))
+        return np.einsum("sij,sij->s", W, self.N[states]) + stored
+
+    @cached_property
+    def pull(self) -> FloatArray:
+        """⟨θ̂, a⟩ errs by this times √(aᵀPa)."""
+        theta = np.vecdot(self.W, self.b[:, None])
+        uncancelled = self.b_error / (self.summing[:, None] * diagonal(self.V))
+        through_b = (uncancelled * np.sqrt(diagonal(self._factorised))).max(axis=1)
+        return np.sqrt(abs(np.vecdot(np.vecdot(self.N, theta[:, None]), theta))) + through_b
+
+    @property
+    def W_shares(self) -> FloatArray:
+        """W_ij may be off by the share W_shares_i·W_shares_j."""
+        return known(np.sqrt(MARGIN * abs(diagonal(self.P) / diagonal(self.W))))
+
+    def theta_error(self, states: Any, pull: FloatArray) -> FloatArray:
+        return known(MARGIN * pull[:, None] * np.sqrt(abs(diagonal(self.P)))[states])
+
+    @cached_property
+    def logdet_error(self) -> FloatArray:
+        """That of the determinant, relatively, which the cap limits; and that of holding or summing its logarithm."""
+        of_det = np.minimum(MARGIN * np.einsum("sij,sij->s", self.W, self._factorised), CAP)
+        return known(of_det + MARGIN * self.summing * abs(self.logdet))
+
+    def forms(self, states: Any, actions: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """aᵀWa and aᵀPa for the rows of `actions`."""
+        return tuple(abs(np.einsum("...d,...d->...", actions @ M[states], actions)) for M in (self.W, self.P))  # type: ignore[return-value]
+
+
+def score_errors(u: FloatArray, u_error: FloatArray, pull: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The errors of ⟨θ̂, a⟩ and of √(aᵀWa), from `Wear.forms`."""
+    root = np.sqrt(u_error)
+    return known(MARGIN * pull * root), known(MARGIN * u_error / (np.sqrt(u) + root))
+
+
+def radius_share(epsilon: float, under_root: FloatArray, logdet_error: FloatArray) -> FloatArray:
+    """The relative error of the theorem's radius, in which `under_root` is 2·log(1/δ) + log(D/D_0)."""
+    return np.minimum(known(logdet_error / (2 * np.maximum(under_root, logdet_error))), CAP / 2) + 18 * epsilon
