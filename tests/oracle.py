@@ -133,6 +133,7 @@ class Audit:
         self.longest = (self.L or Fraction(0)) ** 2
         self.norms_so_far = self.premises_so_far = self.parameter_norm = HOLDS
         self.offers_so_far = True
+        self.decisive, self.windows = 0, {}
         self.regrets, self.slacks, self.betas, self.clipped, self.certificate = [], [], [], [], []
 
     def note(self, name, holds, premises=HOLDS):
@@ -161,7 +162,12 @@ class Audit:
             return [self.embed(row["action"], row.get("chosen"))], 0, False
         actions = [self.embed(features, k) for k, features in enumerate(rows)]
         if "chosen" in row:
-            return actions, row["chosen"], True
+            flags = row.get("available") or [True] * len(actions)
+            return (
+                [a if flag else actions[row["chosen"]] for a, flag in zip(actions, flags, strict=True)],
+                row["chosen"],
+                True,
+            )
         played = self.embed(row["action"], None)
         return [*actions, played], [*actions, played].index(played), True
 
@@ -236,13 +242,29 @@ class Audit:
             return self.note("containment", at_most(error, sqrt(beta)), max(confidence, radius))
         return None
 
-    def check_choice(self, row, scores, chosen):
+    def check_choice(self, row, scores, chosen, bonus):
         if row.get("forced") or self.settings.get("policy") == "any":
             return HOLDS
         best = max(scores)
         accepted = at_most(best - scores[chosen], real(self.rtol) * max(map(abs, scores)))
+        self.decisive += not at_most(best - min(scores), real(self.rtol) * max(map(abs, scores)))
         if self.ties == "first" and at_most(best, scores[chosen]):
-            accepted = not any(at_most(best, score) for score in scores[:chosen])
+            flags = row.get("available") or [True] * chosen
+            accepted = not any(
+                at_most(best, score) and flag for score, flag in zip(scores[:chosen], flags, strict=False)
+            )
+        if "scores" in row and all(math.isfinite(x) for x in row["scores"] if isinstance(x, float)):
+            own = [
+                Fraction(x)
+                for x, flag in zip(row["scores"], row.get("available") or scores, strict=True)
+                if flag is not False
+            ]
+            accepted &= max(own) - Fraction(row["scores"][chosen]) <= self.irrational_rtol * max(map(abs, own))
+        window = self.windows.setdefault(self.t.bit_length(), {"shortfalls": 0, "bonuses": 0})
+        window["bonuses"] += bonus or best - min(scores)
+        if accepted and (shortfall := excess(best, scores[chosen])):
+            window["shortfalls"] += shortfall
+            window.setdefault("first", self.t)
         return self.note("choice", accepted)
 
     def check_regret(self, row, fresh, known, following, actions, chosen, complete):
@@ -264,14 +286,15 @@ class Audit:
             self.note("lower_bound", at_most(scores[chosen] - 2 * bonus, means[chosen]), containment)
         if not complete:
             return
-        choice = self.check_choice(row, known.scores(actions, known_beta), chosen)
+        known_bonus = sqrt(known_beta * real(form(known.W, actions[chosen])))
+        choice = self.check_choice(row, known.scores(actions, known_beta), chosen, known_bonus)
         shortfall = excess(max(scores), scores[chosen])
         slack = shortfall if choice == HOLDS else 0
         self.slacks.append(slack)
         self.certificate.append(shortfall + 2 * bonus)
         S = sum(self.slacks)
         if self.offers_so_far:
-            self.values["regret_certificate"] = sum(self.certificate)
+            self.values["regret_certificate"], self.values["slack"] = sum(self.certificate), real(S)
             self.values["regret_bound"] = S + sqrt(8 * t * B * self.growth(following))
             self.values["final_bound"] = S + sqrt(8 * t * B * self.most_growth)
         if not means:
@@ -288,8 +311,9 @@ class Audit:
             R = self.values["regret"]
             first, second = sqrt(t * sum(x * x for x in self.regrets)), S + 2 * sqrt(t * B * sum(self.clipped))
             self.note("cauchy_schwarz", at_most(R, first) and at_most(R, second), premises)
-            self.note("regret_bound", at_most(R, self.values["regret_bound"]), premises)
-            self.note("final_bound", at_most(R, self.values["final_bound"]), max(premises, self.norms_so_far))
+            for name, own in (("regret_bound", premises), ("final_bound", max(premises, self.norms_so_far))):
+                by_slack_alone = at_most(R, self.values[name]) and not at_most(R, self.values[name] - S)
+                self.note(name, at_most(R, self.values[name] - S), FAILS if by_slack_alone else own)
 
     def compare(self, name, logged, true, least_scale=0, sum_size=0):
         logged, true = flat(logged), flat(true)
@@ -311,7 +335,9 @@ class Audit:
             return
         if "scores" in row:
             size = max(dot([abs(x) for x in a], known.theta_size) for a in actions)
-            self.compare("logged_scores", row["scores"], known.scores(actions, beta), sum_size=size)
+            flags = row.get("available") or [True] * len(actions)
+            given = [x if flag else row["scores"][row["chosen"]] for x, flag in zip(row["scores"], flags, strict=True)]
+            self.compare("logged_scores", given, known.scores(actions, beta), sum_size=size)
         for field, true in (("beta", beta), ("radius", sqrt(beta))):
             if field in row and self.rule != "logged":
                 self.compare("logged_beta", row[field], true)
@@ -333,7 +359,10 @@ class Audit:
             self.compare("logged_det", row["logdet"], log(real(schur_determinant(V))), least_scale=1)
 
     def verdict(self, name):
-        for verdict in ("violated", "excused"):
+        for window in self.windows.values() if name == "choice" else ():
+            if window["shortfalls"] > window["bonuses"] / 100:
+                self.found[name].setdefault("undecided", window["first"])
+        for verdict in ("violated", "undecided", "excused"):
             if verdict in self.found[name]:
                 return verdict, self.found[name][verdict]
         return "proved" if self.found[name] else "skipped", None
@@ -344,7 +373,10 @@ class Audit:
             return "fail"
         if self.delta and ("confidence" in violated or self.really_excused - {"beta_monotone"}):
             return "inconclusive"
-        return "pass"
+        logs = [name for name in CHECK_IDS if name.startswith("logged_")] + ["radius"] * (self.rule == "logged")
+        could_fail = self.decisive or self.star is not None or any(self.found[name] for name in logs)
+        is_empty = self.settings.get("policy") != "any" and not could_fail
+        return "inconclusive" if is_empty or self.verdict("choice")[0] == "undecided" else "pass"
 
 
 def audit(settings, rounds, rtol=None, ties="any", digits=80):

@@ -12,7 +12,7 @@ import numpy as np
 from linucb_check.errors import InputError
 from linucb_check.files import refuse_existing
 from linucb_check.trace import Trace, read_trace
-from linucb_check.trace.chunk import ROUND_FIELDS
+from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS
 from linucb_check.trace.jsonl import encode_header, encode_round
 from linucb_check.trace.numbers import unwrapped
 from linucb_check.trace.settings import SETTING_NAMES, complete_settings, parse_settings, refuse_unknown
@@ -57,6 +57,7 @@ class Recorder:
         self._rounds: list[dict[str, Any]] = []
         self._count = 0
         self._fields: set[str] = set()
+        self._dtypes: set[Any] = {None}  # that the computed fields have had
         self._file = None if path is None else _Log(path, overwrite, {"dtype": "float64", **self._settings})
         self._notice_precision(settings.get("actions"))
         self.path = path
@@ -75,6 +76,9 @@ class Recorder:
         kept = {}
         for name, value in fields.items():
             kind = type(value)
+            if (dtype := getattr(value, "dtype", None)) not in self._dtypes and name in COMPUTED_FIELDS:
+                self._dtypes.add(dtype)
+                self._notice_precision(value)
             if kind is np.ndarray and not value.dtype.hasobject:
                 kept[name] = value if self._file else value.copy()
             elif value is not None:
@@ -101,13 +105,15 @@ class Recorder:
         for name in fields.keys() - self._fields:
             if name in COMPUTED_FIELDS:
                 self._notice_precision(fields[name])
+            if name in SECOND_VERSION_FIELDS and self._file is not None:
+                self._file.redeclare(b'"format_version":1', b'"format_version":2')
         self._fields.update(fields)
 
     def _notice_precision(self, value: Any) -> None:
         if "dtype" not in self._settings and is_single_precision(value):
             self._settings["dtype"] = "float32"
             if self._file is not None:
-                self._file.declare_float32()
+                self._file.redeclare(b'"dtype":"float64"', b'"dtype":"float32"')
 
     def trace(self) -> Trace:
         """The rounds so far. Recording may go on."""
@@ -129,10 +135,13 @@ class Recorder:
             self._file.close()
 
 
-def trace_of_rounds(rounds: list[dict[str, Any]], settings: Mapping[str, Any], notes: tuple[str, ...] = ()) -> Trace:
+def trace_of_rounds(
+    rounds: list[dict[str, Any]], settings: Mapping[str, Any], notes: tuple[str, ...] = (), unshown: str | None = None
+) -> Trace:
     """A trace from one mapping of fields for each round."""
     source = Arrays({name: [fields.get(name) for fields in rounds] for name in sorted({"reward"}.union(*rounds))})
     source.notes |= {note: note for note in notes}
+    source.unshown = unshown
     return Trace.from_source(source, settings)
 
 
@@ -182,8 +191,9 @@ class _Log:
         except InputError as error:
             raise InputError(f"round {round}: {error}") from None
 
-    def declare_float32(self) -> None:
-        """Text does not show a number's type. The two names have one length, so the header is mended in place."""
+    def redeclare(self, old: bytes, new: bytes) -> None:
+        """What only a round shows. The two have one length, so the header is mended in place."""
+        self._header = self._header.replace(old, new)
         self._stream.seek(0)
-        self._write(self._header.replace(b'"dtype":"float64"', b'"dtype":"float32"'))
+        self._write(self._header)
         self._stream.seek(0, os.SEEK_END)

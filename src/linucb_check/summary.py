@@ -42,10 +42,9 @@ def summary(
 
 def _choices(findings: Findings) -> list[str]:
     counts = findings.choices
-    sentence = (
-        f"Of {counted(counts.judged, 'choice')} judged, {counts.decisive:,} {'was' if counts.decisive == 1 else 'were'} "
-        f"decisive and {counts.tolerated:,} accepted only by tolerance."
-    )
+    decisive = f"{counts.decisive:,} {'was' if counts.decisive == 1 else 'were'} decisive"
+    tolerated = f"{counts.tolerated:,} accepted only by tolerance"
+    sentence = f"Of {counted(counts.judged, 'choice')} judged, {decisive} and {tolerated}."
     return [sentence] * bool(counts.judged)
 
 

@@ -1,6 +1,7 @@
 """The adapters against the real packages. docs/libraries.md states what these tests find."""
 
 import copy
+import pickle
 from functools import partial
 
 import numpy as np
@@ -108,7 +109,60 @@ class TestMabwiser:
         self.play(model)
         model.add_arm("grey")
         model.partial_fit([model.predict(CONTEXTS[:1])], [1.0], CONTEXTS[:1])
-        assert "only some of the arms" in assert_sound(model, "choice", judged=1).notes[0]
+        assert_sound(model, "choice", "logged_scores", judged=ROUNDS - 2)
+
+    @pytest.mark.parametrize(("lam", "status"), [(1, "pass"), (0.1, "fail")])
+    def test_arms_that_come_and_go_hide_nothing(self, make, lam, status, tmp_path):
+        model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=lam))
+        self.play(model, warm=1)
+        model.remove_arm("red")
+        model.partial_fit(["red", ARMS[1]], [1.0, 0.0], CONTEXTS[:2])  # the library ignores the first row
+        model.add_arm("red")
+        for context in CONTEXTS[:, None]:
+            model.partial_fit([model.predict(context)], [0.5], context)
+        for suffix in ("jsonl", "parquet", "csv"):
+            model.trace().write(tmp_path / f"run.{suffix}")
+            report = lc.audit(tmp_path / f"run.{suffix}", diagnose=False)
+            assert (report.status, report.dimension, report.choices.judged) == (status, 16, 2 * ROUNDS - 1)
+
+    @pytest.mark.parametrize("predicted", [False, True])
+    def test_every_arm_of_a_batch_has_its_state_checked(self, make, predicted):
+        model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=1))
+        self.play(model)
+        arms = model.predict(CONTEXTS) if predicted else list(np.resize(ARMS, ROUNDS))
+        model._imp.arm_to_model[next(arm for arm in arms if arm != arms[-1])].Xty[0] += 1e-4
+        model.partial_fit(arms, PAYOFFS[:, 0], CONTEXTS)
+        assert "logged_b" in violated(model.audit(diagnose=False))
+
+    @pytest.mark.parametrize(("lam", "status"), [(1, "pass"), (0.1, "fail")])
+    def test_a_prediction_in_float32_is_judged(self, make, lam, status):
+        model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=lam))
+        model.fit(ARMS[:1], [1.0], CONTEXTS[:1])
+        for context in CONTEXTS[:, None] / 3:
+            model.partial_fit([model.predict(context.astype(np.float32))], [0.5], context)
+        report = model.audit(diagnose=False)
+        assert (report.status, report.choices.judged, report.trace.settings.dtype) == (status, ROUNDS, "float32")
+
+    def test_a_sliding_window_shows_too_little(self, make):
+        model, played = lc.adapters.wrap(make(alpha=0.7, l2_lambda=1)), ARMS * 2
+        for t in range(6, 20):
+            model.fit(played[-6:], PAYOFFS[t - 6 : t, 0], CONTEXTS[t - 6 : t])
+            played = [*played, model.predict(CONTEXTS[[t]])]
+        for report in (model.audit(), lc.audit(model.trace())):
+            assert report.status == "inconclusive"
+            assert "0 of the model's 14 predictions" in report.summary
+
+    def test_a_fit_on_other_data_erases_no_fault(self, make):
+        model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=0.5))
+        self.play(model, warm=1)
+        model.fit(ARMS, [1, 2, 3], CONTEXTS[10:13])
+        assert "logged_scores" in violated(model.audit(diagnose=False))
+
+    def test_the_wrapper_passes_for_the_model(self, make):
+        model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=1))
+        self.play(model)
+        assert isinstance(model, type(make()))
+        assert pickle.loads(pickle.dumps(model)).trace().digest() == copy.deepcopy(model).trace().digest()
 
     def test_damage_to_the_model_is_found(self, make):
         model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=1))
@@ -187,7 +241,24 @@ class TestContextualbandits:
         model = lc.adapters.wrap(make(fit_intercept=False))
         for rows in (6, 9):
             model.fit(CONTEXTS[:rows], np.resize(ARMS, rows), PAYOFFS[:rows, 0])
-        assert violated(model.audit()) == {"logged_W", "logged_theta"}
+        model.fit(CONTEXTS[:0], np.resize(ARMS, 0), PAYOFFS[:0, 0])
+        report = assert_sound(model, "logged_W", "logged_theta")
+        assert report.rounds == 15
+        assert "second fit" in report.notes[0]
+
+    def test_top_n_and_changing_arms(self, make):
+        model = lc.adapters.wrap(make(fit_intercept=False))
+        self.play(model, 3)
+        model = model.add_arm("grey").drop_arm(ARMS[0])
+        for context in CONTEXTS[:, None]:
+            model.partial_fit(context, model.topN(context, 2)[:, 0], np.ones(1))
+        assert_sound(model, "choice", "logged_W", judged=2 * ROUNDS - 3)
+
+    def test_tie_noise_on_tiny_features_is_named(self, make):
+        model = lc.adapters.wrap(make(fit_intercept=False, use_float=False))
+        for context in CONTEXTS[:9, None] * 1e-4:
+            model.partial_fit(context, model.predict(context), np.ones(1))
+        assert any("adds noise" in note for note in model.audit(diagnose=False).notes)
 
     @pytest.mark.parametrize("options", [{}, {"output_score": True}, {"output_all_scores": True}, {"exploit": True}])
     def test_predict_returns_what_the_library_does(self, make, options):

@@ -28,7 +28,7 @@ def mxcsr(bits):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_changed_mode_is_refused(mode):
-    trace = lc.Trace(actions=[[1.0]], chosen=[0], reward=[0.5], lam=1, alpha=1)
+    trace = lc.Trace(actions=[[1.0], [0.0]], chosen=[0], reward=[0.5], lam=1, alpha=1)
     assert lc.audit(trace).status == "pass"
     with pytest.raises(lc.InputError, match="IEEE 754"), mxcsr(MODES[mode]):
         lc.audit(trace)

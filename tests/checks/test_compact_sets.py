@@ -157,7 +157,7 @@ def test_an_action_played_outside_the_set_does_not_stretch_it():
 def test_an_intercept_is_added_to_every_point_of_the_set(action_set, intercept):
     run = ONE_ROUND | {"action_set": action_set, "action": [[0.5]], "intercept": intercept}
     order = 1 if intercept == "first" else -1
-    assert (audit(run).status, audit(run | {"action": [[0.6]]})["in_action_set"].verdict) == ("pass", "violated")
+    assert (audit(run).problems, audit(run | {"action": [[0.6]]})["in_action_set"].verdict) == ([], "violated")
     assert audit(run | {"theta_star": [1.1, 0][::order]})["optimism"].verdict == "excused"
     assert audit(run | {"theta_star": [-3, 0][::order]})["optimism"].verdict == "proved"
 

@@ -57,7 +57,7 @@ def test_each_claim_compares_what_its_statement_says(lam, sigma):
     seen = []
     audit(run, observers=[seen.append])
     for id, claims in literal_sides(run).items():
-        comparisons = seen[0].outcomes[id].comparisons.values()
+        comparisons = [found for claim, found in seen[0].outcomes[id].comparisons.items() if not claim.without_slack]
         for comparison, sides in zip(comparisons, claims, strict=True):
             for found, true in zip((comparison.left, comparison.right), sides, strict=True):
                 assert np.atleast_1d(found.lo)[..., -1] == pytest.approx(true, rel=1e-9, abs=1e-12), id
@@ -73,6 +73,7 @@ def test_one_round_worked_by_hand():
         "regret_bound": bound,
         "final_bound": bound,
         "regret_certificate": 12,
+        "slack": 0,
     }
     assert report.values.keys() == true.keys()
     for name, (low, high) in report.values.items():
@@ -110,7 +111,7 @@ CLAIMED = {"delta": 0.5, "sigma": 0}
         ({"theta_star": [0.5], "m2": 1, **CLAIMED, "actions": [[0], [1]]}, "round_regret", "choice", "fail"),
         ({"alpha": 1, "L": 0.5}, "trace_bound", "feature_norm", "fail"),
         (
-            {"radius_rule": "logged", "radius": [2, 1], "chosen": [0, 0], "reward": [0, 0]},
+            {"radius_rule": "logged", "radius": [2, 1], "theta": [[0], [0]], "chosen": [0, 0], "reward": [0, 0]},
             "beta_monotone",
             "rule_not_logged",
             "pass",

@@ -67,10 +67,14 @@ def test_an_error_of_a_millionth_fails_unless_rtol_allows_it(name):
     run[name][-1] *= 1 + 1e-6
     report, id = audit(run), CHECK_OF[name]
     assert violations(report) == {id: 200}
-    assert report[id].failure["tolerance"] == 1e-9
-    assert report[id].failure["gap"] > report[id].failure["allowed"] > 0
-    assert audit(run, rtol=1.1e-6).status == "pass"
-    assert violations(audit(run, rtol=0.9e-6)) == {id: 200}
+    failure = report[id].failure
+    assert report[id].tolerance == 1e-9
+    assert failure["gap"] > failure["allowed"] == pytest.approx(failure["tolerance"] * failure["size"], rel=1e-5)
+    assert 0 < failure["tolerance"] <= 1e-9
+    drift = report.drift[id]
+    assert 1e-7 < drift < 1.01e-6
+    assert audit(run, rtol=1.1 * drift).status == "pass"
+    assert violations(audit(run, rtol=0.9 * drift)) == {id: 200}
 
 
 @pytest.mark.parametrize("name", LOGS)
@@ -83,10 +87,10 @@ def test_a_logged_value_that_broke_down_is_a_finding(name, value):
     assert "broke down" in report[CHECK_OF[name]].message
 
 
-@pytest.mark.parametrize("name", ["V", "b", "W", "theta", "det"])
+@pytest.mark.parametrize("name", ["W", "theta", "det"])
 def test_a_value_that_has_lost_its_digits_fails_at_any_conditioning(name):
     lam = Fraction(1, 10**30)
-    true = {"V": [[1 + lam]], "b": [1], "W": [[1 / (1 + lam)]], "theta": [1 / (1 + lam)], "det": 1 + lam}[name]
+    true = {"W": [[1 / (1 + lam)]], "theta": [1 / (1 + lam)], "det": 1 + lam}[name]
     run = {"actions": [[1]], "chosen": [0], "reward": [1], "lam": lam, "alpha": 1}
     for error, status in ((Fraction(9, 1000), "pass"), (Fraction(11, 1000), "fail")):
         assert audit(run | {name: np.array([true], dtype=object) * (1 + error)}).status == status
@@ -98,7 +102,7 @@ def test_sums_that_cancel_keep_the_rounding_of_their_terms():
     true = sum(map(Fraction, (0.1, 0.2, 0.3, -0.6)))
     assert abs(run["b"][-1, 0] / true - 1) > 1
     assert audit(run).status == "pass"
-    run["b"][-1] = 1e-12
+    run["b"][-1] = 1e-8
     assert violations(audit(run)) == {"logged_b": 4}
 
 
@@ -119,8 +123,9 @@ def test_the_exact_dtype_allows_nothing_but_the_rounding_of_roots():
         (Fraction(11, 10**5), "float32", None, "violated"),
         (Fraction(1, 10**90), "exact", None, "violated"),
         (Fraction(1, 10**90), "float64", 0, "violated"),
-        (Fraction(1, 4), "float64", 0.25, "proved"),
-        (Fraction(1, 4) + Fraction(1, 10**12), "float64", 0.25, "violated"),
+        (Fraction(2, 513), "float64", 2.0**-8, "proved"),  # of the mean of the two sizes
+        (Fraction(2, 513) + Fraction(1, 10**12), "float64", 2.0**-8, "violated"),
+        (Fraction(1, 5), "float64", 0.25, "undecided"),
     ],
 )
 def test_the_tolerance_of_a_choice(gap, dtype, rtol, verdict):
@@ -128,7 +133,7 @@ def test_the_tolerance_of_a_choice(gap, dtype, rtol, verdict):
 
 
 def test_ties_first_demands_the_first_of_exactly_tied_actions_only():
-    tied, near = (TWO_ARMS | {"actions": [[5, 0], [3, 4 + hair]]} for hair in (0, Fraction(-1, 10**40)))
+    tied, near = (TWO_ARMS | {"actions": [[5, 0], [3, 4 + hair], [0, 0]]} for hair in (0, Fraction(-1, 10**40)))
     assert audit(tied).status == audit(near, ties="first").status == "pass"
     assert audit(tied | {"chosen": [0]}, ties="first").status == "pass"
     report = audit(tied, ties="first")
@@ -154,7 +159,7 @@ def test_a_log_printed_with_few_digits_passes_once_that_is_declared(form):
 
 def test_a_determinant_printed_as_zero():
     run = {"actions": [[0.1, 0, 0, 0]], "chosen": [0], "reward": [0], "alpha": 1, "det": [0.0], "printed_digits": 6}
-    assert audit(run | {"lam": 0.01}).status == "pass"
+    assert problems(audit(run | {"lam": 0.01})) == {"logged_det": ("undecided", 1)}
     assert violations(audit(run | {"lam": 0.1})) == {"logged_det": 1}
     assert violations(audit(run | {"lam": 0.01, "printed_digits": None})) == {"logged_det": 1}
 

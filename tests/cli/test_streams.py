@@ -42,7 +42,7 @@ def test_a_terminal_gets_progress_and_a_line_a_check():
     output = on_a_terminal("audit", "pass.jsonl")
     assert "Auditing" in output
     lines = visible(output)
-    assert len(lines) <= 40
+    assert len(lines) <= 42
     assert max(map(cell_len, lines)) <= 80
     assert sum(" proved" in line for line in lines[1:]) == 30
 

@@ -115,8 +115,9 @@ def test_the_slack_of_earlier_blocks_is_summed_exactly(hair, verdict, cut):
     actions = [[[1]], *[[[1], [0]]] * 7, [[1], [0]]]
     run = {"actions": actions, "chosen": [0] + [1] * 8, "reward": [Fraction(2, 3) - hair] + [0] * 8, "forced": True}
     report = audit(run | {"lam": 1, "alpha": 0, "theta_star": ["1/3"]})
-    assert report["regret_bound"].verdict == report["final_bound"].verdict == verdict
-    assert report["regret_bound"].rounds_failing == (8 if hair else 0)
+    for id in ("regret_bound", "final_bound"):
+        assert (report[id].verdict, report[id].rounds_failing) == ("excused", 8)
+        assert ("only thanks to the slack" in report[id].message) == (verdict == "proved")
 
 
 def test_a_premise_that_failed_in_an_earlier_block_still_excuses(cut):

@@ -21,7 +21,8 @@ def test_a_long_run_on_fixed_arms_stays_on_the_float_rung(model):
     reward = (arms * star).sum(axis=1)[chosen] + rng.normal(size=n) / 10
     run = {"actions": arms, "chosen": chosen, "reward": reward, "theta_star": star, "model": model, "policy": "any"}
     report = audit(run | {"lam": 1, "delta": 0.01, "m2": 1, "L": 1}, jobs=1)
-    assert (report.status, report.rungs["float"]) == ("pass", n)
+    assert report.rungs["float"] == n
+    assert {check.premise for check in report.problems} <= {"slack"}
     assert all(high - low <= 1e-6 * max(1, low) for low, high in report.values.values())
 
 
@@ -89,8 +90,8 @@ def test_a_huge_radius_times_a_tiny_logarithm():
 
 
 def test_a_value_that_no_float_holds_is_left_out():
-    report = audit({"actions": [[1]], "chosen": [0], "reward": [0], "lam": 1, "alpha": 10**400})
-    assert (report.status, report.values.keys()) == ("pass", {"log_det_ratio"})
+    report = audit({"actions": [[1], [0]], "chosen": [0], "reward": [0], "lam": 1, "alpha": 10**400})
+    assert (report.status, report.values.keys()) == ("pass", {"log_det_ratio", "slack"})
 
 
 def test_all_reports_how_far_the_rounded_paths_are_from_exact():

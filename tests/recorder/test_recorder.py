@@ -133,3 +133,25 @@ def test_a_killed_run_leaves_every_whole_round(tmp_path):
     assert lc.testing.assert_trace(path, "logged_V").rounds == 50
     path.write_bytes(path.read_bytes()[:-7])
     assert lc.testing.assert_trace(path, "logged_V", whole_rounds=True).rounds == 49
+
+
+class Bfloat16Tensor:
+    """As torch has it: numpy cannot read it until it is widened."""
+
+    dtype = "torch.bfloat16"
+
+    def __array__(self, *arguments, **keywords):
+        raise TypeError("Got unsupported ScalarType BFloat16")
+
+    def float(self):
+        return np.ones(1, np.float32)
+
+
+@pytest.mark.parametrize("coarse", [np.ones(1, np.float32), np.ones(1, np.float16), Bfloat16Tensor()])
+@pytest.mark.parametrize("name", [None, "run.jsonl"])
+def test_the_dtype_is_the_coarsest_in_any_round(coarse, name, tmp_path):
+    recorder = lc.Recorder(name and tmp_path / name, lam=1, policy="any")
+    for action in (np.ones(1), coarse, np.ones(1)):
+        recorder.record(action=action, reward=0)
+    assert recorder.trace().settings.dtype == "float32"
+    assert lc.Trace(action=[np.ones(1), coarse], reward=[0, 0], lam=1, policy="any").settings.dtype == "float32"

@@ -45,7 +45,7 @@ def test_thinning_keeps_the_extremes_of_every_span():
 def test_the_error_is_above_the_tolerance_just_where_the_check_fails(failing):
     error, table = curves(failing, "error"), failing.rounds_table()
     for id in ("choice", "logged_W"):
-        above = error[id.removeprefix("logged_")][1] > error["tolerance"][1]
+        above = error[id.removeprefix("logged_")][1] > table[f"{id}_tolerance"]
         assert above.tolist() == [id in names.split() for names in table["failing"]]
 
 
@@ -110,7 +110,7 @@ def test_a_drift_within_tolerance_is_reported():
 
 
 @pytest.mark.parametrize("rtol", [None, 1e-7])
-def test_the_drift_of_a_sum_that_cancels_is_relative_to_the_sum(rtol):
+def test_the_drift_of_a_sum_that_cancels_is_relative_to_its_terms(rtol):
     run = {"action": [[1.0]] * 2, "reward": [1000, -999], "b": [[1000], [1.0001]]}
     report = lc.audit(lc.Trace(**run, lam=1, policy="any", dtype="float32"), rtol=rtol)
-    assert report.drift == pytest.approx({"logged_b": 1e-4}, rel=1e-3)
+    assert report.drift == pytest.approx({"logged_b": 1e-4 / 1999}, rel=1e-3)

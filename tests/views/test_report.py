@@ -59,13 +59,16 @@ def test_a_report_pickles_with_its_plots(failing):
 
 
 def test_summaries(passing, failing, inconclusive, by_hand):
-    assert passing.summary == "Pass: 30 checks are proved over 120 rounds."
+    assert passing.summary == (
+        "Pass: 30 checks are proved over 120 rounds. "
+        "Of 120 choices judged, 120 were decisive and 0 accepted only by tolerance."
+    )
     assert failing.summary.startswith("Fail: `logged_V` is violated in round 1 of 60")
     assert inconclusive.summary.startswith("Inconclusive: `confidence` is violated in round")
     assert "No fault was found" in inconclusive.summary
     excused = lc.audit(by_hand, alpha=0, policy="any")
     assert excused.status == "pass"
-    assert "excused, by a premise" in excused.summary
+    assert "excused: a premise" in excused.summary
     assert "No choice was checked" in excused.summary
 
 

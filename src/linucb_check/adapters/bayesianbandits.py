@@ -40,8 +40,10 @@ class _Agent(Wrapped):
         self._note("has no LinUCB: its upper bound is a sampled quantile. Only its state is checked.")
         if any(self._read(learner, "forgetting") is not None for learner in learners):
             self._note("forgets old rounds under `forgetting`, which LinUCB does not.")
-        self._meet(arm.action_token for arm in self._model.arms)
         return {"model": "shared" if self._is_shared else "disjoint", "lam": lams.pop(), "policy": "any"}
+
+    def _labels(self) -> list[Hashable]:
+        return [arm.action_token for arm in self._model.arms]
 
     def _is_trained(self) -> bool:
         learners = (arm.learner for arm in self._model.arms)

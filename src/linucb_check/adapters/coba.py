@@ -37,7 +37,7 @@ class _Learner(Wrapped):
     def predict(self, context: Any, actions: Any) -> Any:
         prediction = self._model.predict(context, actions)
         offer = self._encoded(context, actions)
-        self._ledger.expect(self._key(offer[list(actions).index(prediction[0])]), None, offer)
+        self._expect(offer[list(actions).index(prediction[0])], None, offer)
         return prediction
 
     def learn(self, context: Any, action: Any, reward: Any, probability: Any) -> Any:

@@ -7,7 +7,10 @@ import numpy as np
 from contextualbandits.online import LinTS, LinUCB
 
 from linucb_check.adapters.wrapped import Wrapped, from_upper, rows
+from linucb_check.allowance.rule import FLOOR
 from linucb_check.errors import InputError
+
+_TIE_NOISE = 1e-12
 
 
 def wrap(model: Any, settings: Mapping[str, Any]) -> Wrapped:
@@ -21,7 +24,6 @@ class _Policy(Wrapped):
 
     def _read_settings(self) -> dict[str, Any]:
         model = self._model
-        self._meet(self._labels())
         if model.fit_intercept:
             self._note(
                 "scores an arm that has no data without its intercept, and leaves the intercept unregularised under "
@@ -56,18 +58,18 @@ class _Policy(Wrapped):
         return {"W": from_upper(self._read(regression, "_invXtX")), "theta": np.array(self._read(regression, "coef_"))}
 
     def fit(self, X: Any, a: Any, r: Any, *arguments: Any, **keywords: Any) -> Any:
-        if self._model.is_fitted:
+        if self._model.is_fitted and np.size(a):
             self._note("adds the rows of a second fit() to what it has learned, where a refit would start afresh.")
-        return self._fit(lambda: self._model.fit(X, a, r, *arguments, **keywords), X, a, r, afresh=True)
+        return self._fit(lambda: self._model.fit(X, a, r, *arguments, **keywords), X, a, r)
 
     def partial_fit(self, X: Any, a: Any, r: Any) -> Any:
-        return self._fit(lambda: self._model.partial_fit(X, a, r), X, a, r, afresh=False)
+        return self._fit(lambda: self._model.partial_fit(X, a, r), X, a, r)
 
-    def _fit(self, call: Any, X: Any, a: Any, r: Any, afresh: bool) -> Any:
+    def _fit(self, call: Any, X: Any, a: Any, r: Any) -> Any:
         arms = np.ravel(a).tolist()
         if unknown := set(arms).difference(self._labels()):
             raise InputError(f"{unknown.pop()!r} is not one of the model's arms.")
-        return self._learn(call, arms, rows(X, self._dtype), np.ravel(r).astype(self._dtype), afresh)
+        return self._learn(call, arms, rows(X, self._dtype)[: len(arms)], np.ravel(r).astype(self._dtype))
 
     def predict(
         self, X: Any, exploit: bool = False, output_score: bool = False, output_all_scores: bool = False
@@ -77,7 +79,7 @@ class _Policy(Wrapped):
         # One call gives both, so the random numbers drawn are those of an unwrapped run.
         found = self._model.predict(X, output_all_scores=True)
         scores = found["scores"] if self._model.is_fitted else None  # before any data they are placeholders
-        self._predicted(rows(X, self._dtype), found["choice"].tolist(), self._labels(), scores)
+        self._chose(X, found["choice"].tolist(), scores)
         if output_all_scores:
             return found
         return {name: found[name] for name in ("choice", "score")} if output_score else found["choice"]
@@ -85,8 +87,25 @@ class _Policy(Wrapped):
     def decision_function(self, X: Any) -> Any:
         scores, labels = self._model.decision_function(X), self._labels()
         if self._model.is_fitted:
-            self._predicted(rows(X, self._dtype), [labels[best] for best in scores.argmax(axis=1)], labels, scores)
+            self._chose(X, [labels[best] for best in scores.argmax(axis=1)], scores)
         return scores
+
+    def topN(self, X: Any, n: Any) -> Any:
+        """Its first arm is the choice."""
+        ranked = self._model.topN(X, n)
+        self._chose(X, np.reshape(ranked, (-1, int(n)))[:, 0].tolist(), None)
+        return ranked
+
+    def _chose(self, X: Any, labels: list[Hashable], scores: Any) -> None:
+        contexts = rows(X, self._dtype)
+        self._predicted(contexts, labels, self._labels(), scores)
+        is_cold = not all(self._ledger.updates[arm] for arm in self._arms.values())
+        least_score = np.linalg.norm(contexts, axis=1).min(initial=1) * self._model.alpha / self._model.lambda_**0.5
+        if is_cold and least_score * FLOOR[self._dtype] < _TIE_NOISE:
+            self._note(
+                f"adds noise of up to {_TIE_NOISE:g} to the score of an arm that has no data, which on features this "
+                "small is more than rounding explains. Scale the features, or give each arm a row first."
+            )
 
 
 class Learner:

@@ -31,9 +31,11 @@ class _Mab(Wrapped):
 
     def _read_settings(self) -> dict[str, Any]:
         policy = self._model.learning_policy
-        self._meet(self._model.arms)
         rule = {"alpha": policy.alpha} if self._is_linucb else {"policy": "any"}
         return {"model": "disjoint", "lam": policy.l2_lambda, **rule}
+
+    def _labels(self) -> list[Hashable]:
+        return self._model.arms
 
     def _regressions(self) -> Any:
         return self._read(self._model, "_imp.arm_to_model")
@@ -58,21 +60,23 @@ class _Mab(Wrapped):
         features = np.array(contexts, ndmin=1)
         if features.ndim == 1:  # a pandas Series is one context, or one feature of many
             features = features[None] if len(arms) == 1 else features[:, None]
-        return self._learn(lambda: method(decisions, rewards, contexts), arms, features, list(rewards), afresh)
+        kept = [row for row, arm in enumerate(arms) if arm in self._arms]  # the library ignores the others
+        learned = [arms[row] for row in kept], features[kept], np.asarray(rewards)[kept].tolist()
+        return self._learn(lambda: method(decisions, rewards, contexts), *learned, afresh)
 
     def predict(self, contexts: Any = None) -> Any:
         chosen = self._model.predict(contexts)
         if self._is_linucb:  # its scores draw on no randomness, so asking for them changes nothing
-            self._expect(contexts, self._model.predict_expectations(contexts), chosen)
+            self._scored(contexts, self._model.predict_expectations(contexts), chosen)
         return chosen
 
     def predict_expectations(self, contexts: Any = None) -> Any:
         expectations = self._model.predict_expectations(contexts)
         if self._is_linucb:
-            self._expect(contexts, expectations, None)
+            self._scored(contexts, expectations, None)
         return expectations
 
-    def _expect(self, contexts: Any, expectations: Any, chosen: Any) -> None:
+    def _scored(self, contexts: Any, expectations: Any, chosen: Any) -> None:
         if isinstance(expectations, dict):  # a single context's results come without a list
             expectations, chosen = [expectations], None if chosen is None else [chosen]
         arms = self._model.arms

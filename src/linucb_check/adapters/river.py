@@ -8,7 +8,7 @@ import numpy as np
 from river.bandit import LinUCBDisjoint
 from river.linear_model import BayesianLinearRegression
 
-from linucb_check.adapters.ledger import Round
+from linucb_check.adapters.ledger import Ledger, Round, State
 from linucb_check.adapters.wrapped import Wrapped
 from linucb_check.errors import InputError
 from linucb_check.trace import Trace
@@ -48,7 +48,7 @@ class _Policy(Wrapped):
         return {"names": names, "theta": theta, "V": self._read(regression, "_ss_arr")[used, used] / beta}
 
     def _key(self, features: Any) -> Hashable:
-        return frozenset((name, float(value)) for name, value in features.items())
+        return frozenset(zip(features, map(super()._key, features.values()), strict=True))
 
     def pull(self, arm_ids: Any, context: Any = None) -> Any:
         arm = self._model.pull(arm_ids, context=context)
@@ -63,21 +63,21 @@ class _Policy(Wrapped):
 
         return self._learn(call, [arm_id], [dict(context or {})], reward_args[:1])
 
-    def trace(self) -> Trace:
-        names = dict.fromkeys(name for round in self._ledger.rounds for name in round.features)
+    def _trace(self, ledger: Ledger, choices: bool = True, note: str | None = None) -> Trace:
+        names = dict.fromkeys(name for round in ledger.rounds for name in round.features)
         self._columns = {name: column for column, name in enumerate(names)}
-        return super().trace()
+        return super()._trace(ledger, choices, note)
 
-    def _fields(self, round: Round) -> dict[str, Any]:
+    def _fields(self, round: Round, state: State) -> dict[str, Any]:
         """A missing feature is 0, and one that an arm has not met has the state of the prior, as in river."""
         d, lam = len(self._columns), self._model.alpha / self._model.beta
-        used = [self._columns[name] for name in round.state.get("names", ())]
+        used = [self._columns[name] for name in state.get("names", ())]
         prior = {"V": np.eye(d) * lam, "W": np.eye(d) / lam, "theta": np.zeros(d)}
-        state = {name: padded for name, padded in prior.items() if name in round.state}
-        for name, padded in state.items():
-            padded[np.ix_(*[used] * padded.ndim)] = round.state[name]
+        whole = {name: padded for name, padded in prior.items() if name in state}
+        for name, padded in whole.items():
+            padded[np.ix_(*[used] * padded.ndim)] = state[name]
         context = np.array([round.features.get(name, 0) for name in self._columns], float)
-        return super()._fields(replace(round, features=context, state=state))
+        return super()._fields(replace(round, features=context), whole)
 
 
 class Learner:

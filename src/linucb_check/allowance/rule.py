@@ -1,4 +1,4 @@
-"""The rule: an entry may be off by what rounding explains, but by at least a floor and at most a cap of its own size."""
+"""The rule: an entry may be off by what rounding explains, between a floor and a cap that are shares of its size."""
 
 from dataclasses import dataclass
 from fractions import Fraction

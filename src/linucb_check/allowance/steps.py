@@ -48,7 +48,7 @@ class Steps:
         brought = {first: self._last[arm] for first in firsts.tolist() if (arm := int(arms[first])) in self._last}
 
         def before(own: FloatArray, field: str, places: Indices) -> FloatArray:
-            """`own` has a row for each of `places`. An arm's first entry in the block looks back to an earlier block."""
+            """`own` has a row for each of `places`. An arm's first entry looks back to an earlier block."""
             shifted = np.roll(own, 1, axis=0)
             for first, entry in brought.items():
                 shifted[places == first] = getattr(entry, field)

@@ -32,10 +32,11 @@ def rough_inverse(V: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 def ageing(W: FloatArray, added: FloatArray, V_after: FloatArray, updates: Any, count: Any) -> FloatArray:
     """The errors of `count` updates of W in place, as errors in V. They stay, and add up like a random walk."""
-    weight = 2 * (np.sqrt(updates + count + 0.5) - np.sqrt(updates + 0.5))
-    # W·aaᵀ·W, multiplied out as it is printed, also cancels.
     u, uncancelled = abs(np.einsum("sij,sij->s", W, added)), np.vecdot(diagonal(W), diagonal(added))
-    weight *= 1 + np.sqrt(u) * np.sqrt(abs(uncancelled)) / (np.maximum(count, 1) + u)
+    steps = np.maximum(count, 1) + u
+    # One update that takes most of W away is no step of a walk: it counts whole.
+    weight = np.maximum(2 * (np.sqrt(updates + count + 0.5) - np.sqrt(updates + 0.5)), (u / steps) ** 2)
+    weight *= 1 + np.sqrt(u) * np.sqrt(abs(uncancelled)) / steps  # W·aaᵀ·W, multiplied out as printed, also cancels
     return (V_after * (diagonal(W) * weight[:, None])[:, None]) @ V_after
 
 

@@ -37,8 +37,8 @@ def _share(q: Quantities) -> FloatArray:
 
 
 def _is_no_rival(q: Quantities) -> Flags:
-    places = np.arange(q.scene.batch.actions.shape[1])[:, None]
-    return (places == q.chosen) | (places >= q.scene.batch.count[q.rounds])
+    played, rivals = np.arange(q.scene.batch.actions.shape[1])[:, None] == q.chosen, q.block.offers.rivals
+    return played if rivals is None else played | ~rivals[:, q.rounds]
 
 
 def _played_size(q: Quantities) -> Num:
@@ -95,7 +95,7 @@ def choice_by_logged_scores(q: Quantities) -> Comparison:
 def first_of_ties(q: Quantities) -> Comparison:
     """no earlier action has exactly the played one's score"""
     earlier = np.arange(q.scene.batch.actions.shape[1])[:, None] < q.chosen
-    return (abs(q.held_scores - q.held_played_score) <= 0).negated().granted(~earlier)
+    return (abs(q.held_scores - q.held_played_score) <= 0).negated().granted(~earlier | _is_no_rival(q))
 
 
 def _far_apart(q: Quantities) -> Comparison:

@@ -52,6 +52,15 @@ class Quantities:
         curved = self.scene.curved
         return value if curved is None else value.maximum(extreme()).where(curved[self.rounds], value)
 
+    def on_offer(self, values: Num) -> Num:
+        """The played action's value in the place of each action that was not available."""
+        available = self.scene.batch.available
+        return values if available is None else values.where(available[self.rounds].T, values.pick(self.chosen))
+
+    def _scores_in(self, view: View) -> tuple[Num, Num]:
+        estimates, widths = self.source.scores(view, self.rounds)
+        return self.on_offer(estimates), self.on_offer(widths)
+
     def _lead(self, values: Num) -> Num:
         rivals = self.block.offers.rivals
         return values.lead_over(self.chosen, None if rivals is None else rivals[:, self.rounds])
@@ -147,12 +156,12 @@ class Quantities:
 
     @cached_property
     def _fresh(self) -> tuple[Num, Num]:
-        return self.source.scores("fresh", self.rounds)
+        return self._scores_in("fresh")
 
     @cached_property
     def held(self) -> tuple[Num, Num]:
         """⟨θ̂, a⟩ and √(aᵀWa) in the state that the learner held."""
-        return self.source.scores("held", self.rounds) if self.block.batched else self._fresh
+        return self._scores_in("held") if self.block.batched else self._fresh
 
     @cached_property
     def scores(self) -> Num:
@@ -231,7 +240,7 @@ class Quantities:
 
     @cached_property
     def means(self) -> Num:
-        return self.source.of_rounds("mean", self.rounds)
+        return self.on_offer(self.source.of_rounds("mean", self.rounds))
 
     @cached_property
     def _curved_mean(self) -> Num:

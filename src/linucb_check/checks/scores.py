@@ -15,7 +15,8 @@ def _states(q: Quantities) -> Indices:
 
 def sizes(q: Quantities) -> Num:
     ageing, states = q.scene.ageing, _states(q)
-    return score_size(*q.held, q.held_radius, q.lift(ageing.reward_norm[states]), q.lift(ageing.typical_reward[states]))
+    rewards = q.lift(ageing.reward_norm[states]), q.lift(ageing.typical_reward[states])
+    return q.on_offer(score_size(*q.held, q.held_radius, *rewards))
 
 
 def are_sharp(q: Quantities, share: float) -> bool:
@@ -30,7 +31,7 @@ def rounding(q: Quantities, tolerance: Tolerance) -> Num | None:
     if tolerance.is_fixed or are_sharp(q, tolerance.floor / 2):
         return None
     in_estimate, in_width = (q.lift(error[:, q.rounds]) for error in q.scene.ageing.score_errors)
-    return in_estimate + q.held_radius * in_width
+    return q.on_offer(in_estimate + q.held_radius * in_width)
 
 
 def rough_rounding_share(q: Quantities) -> FloatArray:
@@ -39,4 +40,5 @@ def rough_rounding_share(q: Quantities) -> FloatArray:
     rough = (part.bounds().hi.view(Rough) for part in q.held)
     size = score_size(*rough, radius, ageing.reward_norm[states], ageing.typical_reward[states])
     in_estimate, in_width = (error[:, q.rounds] for error in ageing.score_errors)
-    return known(np.fmax.reduce(np.asarray((in_estimate + radius * in_width) / size)))
+    shares, rivals = np.asarray((in_estimate + radius * in_width) / size), q.block.offers.rivals
+    return known(np.fmax.reduce(shares if rivals is None else shares * rivals[:, q.rounds]))

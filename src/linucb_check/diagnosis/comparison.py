@@ -131,6 +131,7 @@ class Judge:
         }
         scores, known = variant.scores(outlook, radius)
         offered = np.arange(scores.shape[1]) < self.window.count[probes.rows, None]
+        offered &= self.window.available[probes.rows]
         known, norms = known & offered, models.reward_norm[index]
         parts = outlook.mean.view(Rough), np.sqrt(abs(outlook.variance)).view(Rough), abs(radius[:, None])
         size = np.asarray(score_size(*parts, norms, norms / np.sqrt(np.maximum(models.updates[index], 1))))

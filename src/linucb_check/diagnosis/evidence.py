@@ -23,6 +23,7 @@ class Window:
     before: Floats  # (blocks, d + 2, d + 2): their Gram matrices of [features, 1, reward]
     actions: Floats
     count: Indices
+    available: Flags
     chosen: Indices
     reward: Floats
     update: Flags
@@ -78,8 +79,7 @@ def gather(trace: Trace, failure: int) -> tuple[Window, Probes]:
                 seen[name].append((batch.start + rows - start, logged.values[rows].astype(float)))
         if batch.start + len(batch) >= stop:
             break
-    actions = _join([part.pop("actions") for part in parts])
-    window = Window(start, before, actions, **{key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    window = Window(start, before, **{key: _join([part[key] for part in parts]) for key in parts[0]})
     # A round whose scores date from before the window cannot be replayed.
     earliest = 0 if refreshed == start else 1 + int(np.argmax(np.append(window.update, True)))
     return window, _probes(seen, earliest, failure - 1 - start, limit)
@@ -103,7 +103,13 @@ def _columns(batch: Batch, rows: slice) -> dict[str, NDArray[Any]]:
         if logged := batch.logged.get(name):
             radius = np.where(logged.present[rows], logged.values[rows].astype(float) ** power, radius)
     numbers = {name: getattr(batch, name)[rows].astype(float) for name in ("actions", "reward")}
-    return numbers | {name: getattr(batch, name)[rows] for name in ("count", "chosen", "update")} | {"radius": radius}
+    available = np.ones(numbers["actions"].shape[:2], bool) if batch.available is None else batch.available[rows]
+    return (
+        numbers
+        | {"available": available}
+        | {name: getattr(batch, name)[rows] for name in ("count", "chosen", "update")}
+        | {"radius": radius}
+    )
 
 
 def _observations(batch: Batch, judges_choices: bool) -> dict[str, Logged]:

@@ -74,9 +74,9 @@ class Choices:
             if window.shortfalls > SHORTFALL_SHARE * window.bonuses:
                 share = f"{window.shortfalls / window.bonuses:.1%} of" if window.bonuses else "more than"
                 return window.first, (
-                    f"In rounds {window.first:,} to {window.last:,} the played scores fall short of the best by {share} "
-                    f"the played bonuses, where {SHORTFALL_SHARE:.0%} is allowed. Each shortfall alone is within the "
-                    f"tolerance: {allowance} cannot tell these actions apart. Centre the rewards and scale the "
-                    "features, or use a finer precision."
+                    f"In rounds {window.first:,} to {window.last:,} the played scores fall short of the best by "
+                    f"{share} the played bonuses, where {SHORTFALL_SHARE:.0%} is allowed. Each shortfall alone is "
+                    f"within the tolerance: {allowance} cannot tell these actions apart. Centre the rewards and "
+                    "scale the features, or use a finer precision."
                 )
         return None

@@ -52,7 +52,8 @@ def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quanti
 
 def _better_action(q: Quantities, column: int) -> str:
     t, scene = int(q.index[column]), q.scene
-    best = int(np.argmax(middle(q.held_scores[:, column] - q.held_played_score[column])))
+    leads, rivals = middle(q.held_scores[:, column] - q.held_played_score[column]), q.block.offers.rivals
+    best = int(np.argmax(leads if rivals is None else np.where(rivals[:, t], leads, -np.inf)))
     if not scene.has_set[t]:
         return f" Action {best} is better than the played action {q.chosen[column]}."
     action = scene.geometry.best_actions.get(
@@ -135,6 +136,6 @@ def undecided(audit: BlockAudit, round: int) -> Failure:
 
 def too_few_digits(round: int) -> str:
     return (
-        f"From round {round}, print has left a logged entry with fewer than two right digits, so a fault there would not "
-        "be seen. Log it in full, or with %g."
+        f"From round {round}, print has left a logged entry with fewer than two right digits, so a fault there "
+        "would not be seen. Log it in full, or with %g."
     )

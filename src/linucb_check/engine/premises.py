@@ -78,7 +78,7 @@ class Premises:
 
     def culprit(self, check: Check, index: int) -> tuple[str, Standing, int]:
         """The worst premise in that round of the block, its standing, and the round in which it had that."""
-        if self._audit.outcomes[check.id].leaning[index] and self.worst(check)[index] != Standing.FAILS:
+        if self._audit.outcomes[check.id].leaning[index]:
             return SLACK, Standing.FAILS, int(self._rounds[index])
         id = max(check.premises, key=lambda id: self._as_premise(id, check.so_far)[index])
         standing = Standing(self._as_premise(id, check.so_far)[index])

@@ -76,9 +76,11 @@ class Offers:
 
     @cached_property
     def rivals(self) -> Flags | None:
-        """Which actions are not padding. None when all are real."""
-        count = self._batch.count
-        return None if count.min() == self._shape[0] else np.arange(self._shape[0])[:, None] < count
+        """Which actions were on offer, and are not padding. None when all are."""
+        count, available = self._batch.count, self._batch.available
+        if count.min() == self._shape[0]:
+            return None if available is None else available.T
+        return (np.arange(self._shape[0])[:, None] < count) & (True if available is None else available.T)
 
     def rivals_without_copies(self, rounds: Flags) -> Flags:
         """`rivals`, less the copies of the played vector in those rounds. Only for the shared model."""
@@ -89,7 +91,8 @@ class Offers:
         return rivals
 
     def largest_squared_norm(self) -> Interval:
-        largest = self._squares.max(axis=0)
+        available = self._batch.available
+        largest = (self._squares if available is None else np.where(available.T, self._squares, 0)).max(axis=0)
         error = 0 if self.short else gamma(self.floats.shape[-1] + 5, Floats.unit)
         return self._bounded(largest * (1 - error), largest * (1 + error), self._shape[1:], self.covered)
 
@@ -157,6 +160,7 @@ def with_vertices(batch: Batch) -> Iterator[Batch]:
             actions=actions,
             count=batch.count[part] + counts[part],
             offered=batch.offered[part] | np.array([action_set is not None for action_set in sets]),
+            available=None if batch.available is None else _padded(batch.available[part], width),
             sets=sets,
             logged=logged,
             **{name: getattr(batch, name)[part] for name in ("chosen", "reward", "forced", "update")},

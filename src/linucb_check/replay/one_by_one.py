@@ -148,7 +148,10 @@ class OneByOne:
         actions = self.block.batch.actions
         function = self._means if name == "mean" else self._squared_norms
         found = self._columns(function, rounds * (actions.strides[0] != 0))
-        return found if name == "mean" else found.largest()
+        if name == "mean":
+            return found
+        available = self.block.batch.available
+        return (found if available is None else found.where(available[rounds].T, 0)).largest()
 
     def scores(self, view: View, rounds: Indices) -> tuple[Vector, Vector]:
         both = self._columns(lambda t: self._scores(view, t), rounds)

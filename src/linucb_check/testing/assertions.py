@@ -28,5 +28,5 @@ def assert_trace(trace: Any, checks: str | Iterable[str] | None = None, **option
 
 def report_of(run: Any, **options: Any) -> Report:
     if not isinstance(run, Report):
-        return audit(run.trace() if isinstance(run, Recorder | Wrapped) else run, **options)
+        return run.audit(**options) if isinstance(run, Recorder | Wrapped) else audit(run, **options)
     return audit(run.trace, **(run.options | options)) if options else run

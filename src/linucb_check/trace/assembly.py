@@ -26,8 +26,12 @@ def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
             for name, column in chunk.columns.items()
             if name in LOGGED_FIELDS and name != "scores"
         }
+        available = _available(chunk, offer.offered, count, chosen, actions.shape[1])
         if (scored := chunk.has("scores") & offer.offered).any():
-            logged["scores"] = _scores(chunk.columns["scores"], scored, count, actions.shape[1])
+            scores = _by_action("scores", chunk.columns["scores"], scored, count, actions.shape[1])
+            if available is not None:
+                scores = np.where(available, scores, scores[np.arange(chunk.size), chosen, None])
+            logged["scores"] = Logged(scored, narrowed(scores))
     return Batch(
         start=chunk.start,
         actions=actions,
@@ -37,6 +41,7 @@ def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
         reward=narrowed(chunk.columns["reward"].values),
         forced=chunk.filled("forced", False),
         update=chunk.filled("update", True),
+        available=available,
         sets=offer.sets(),
         logged=logged,
     )
@@ -69,16 +74,29 @@ def _padded(starts: Indices, lengths: Indices, width: int) -> Indices:
     return starts[:, None] + positions * (positions < lengths[:, None])
 
 
-def _scores(column: Column, scored: Flags, count: Indices, width: int) -> Logged:
+def _by_action(name: str, column: Column, rounds: Flags, count: Indices, width: int) -> Numbers:
+    """(n, width), with zeros outside those rounds."""
     _refuse(
-        scored & (column.lengths != count),
-        lambda t: f"scores has {column.lengths[t]} numbers for {count[t]} actions. Log one for each, or none.",
+        rounds & (column.lengths != count),
+        lambda t: f"{name} has {column.lengths[t]} numbers for {count[t]} actions. Log one for each, or none.",
     )
-    if scored.all() and (count == width).all():
-        return Logged(scored, narrowed(column.values.reshape(-1, width)))
+    if rounds.all() and (count == width).all():
+        return column.values.reshape(-1, width)
     values = np.zeros((len(count), width), column.values.dtype)
-    values[scored] = column.values[_padded(column.starts[scored], count[scored], width)]
-    return Logged(scored, narrowed(values))
+    values[rounds] = column.values[_padded(column.starts[rounds], count[rounds], width)]
+    return values
+
+
+def _available(chunk: Chunk, offered: Flags, count: Indices, chosen: Indices, width: int) -> Flags | None:
+    if not (flagged := chunk.has("available")).any():
+        return None
+    _refuse(flagged & ~offered, "available needs the offered actions, or a context. Log those, or leave it out.")
+    available = _by_action("available", chunk.columns["available"], flagged, count, width) | ~flagged[:, None]
+    _refuse(
+        ~available[np.arange(chunk.size), chosen],
+        lambda t: f"chosen is {chosen[t]}, but available says that this action was not on offer. Correct one of them.",
+    )
+    return None if available.all() else available
 
 
 class _Offer:

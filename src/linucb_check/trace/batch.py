@@ -44,6 +44,7 @@ class Batch:
     reward: Numbers  # (n,)
     forced: Flags  # (n,)
     update: Flags  # (n,)
+    available: Flags | None = None  # (n, K), padded like the actions; None when all were on offer
     sets: list[ActionSet | None] | None = None  # one a round, or None when no round has a compact set
     logged: dict[str, Logged] = field(default_factory=dict)  # scores, radius, beta, V, b, W, det, logdet, theta
 

@@ -12,9 +12,15 @@ from linucb_check.errors import InputError
 from linucb_check.trace.batch import Flags, Indices, Numbers
 
 LOGGED_FIELDS = ("scores", "radius", "beta", "V", "b", "W", "det", "logdet", "theta")
-ROUND_FIELDS = ("actions", "context", "action_set", "action", "chosen", "reward", "forced", "update", *LOGGED_FIELDS)
-PER_ACTION_FIELDS = ("actions", "scores")
-FLAG_FIELDS = ("forced", "update")
+SECOND_VERSION_FIELDS = ("available",)  # a file of format version 1 ignores them
+ROUND_FIELDS = (
+    *("actions", "context", "action_set", "action", "chosen", "reward", "forced", "update"),
+    *SECOND_VERSION_FIELDS,
+    *LOGGED_FIELDS,
+)
+PER_ACTION_FIELDS = ("actions", "scores", "available")
+FLAG_FIELDS = ("forced", "update", "available")
+DEFAULTS = {"forced": False, "update": True}
 _ORDER = {name: position for position, name in enumerate(ROUND_FIELDS)}
 
 

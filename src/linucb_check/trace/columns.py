@@ -74,7 +74,7 @@ def _item_count(name: str, found: tuple[int, ...], shape: tuple[int, ...], index
     """Axes of length 1 may come and go, since much code keeps its vectors as columns."""
     count = 1
     if name in PER_ACTION_FIELDS and found:
-        count = max(found) if name == "scores" else found[0]
+        count = max(found) if name != "actions" else found[0]
     wanted = (count, *shape) if name in PER_ACTION_FIELDS else shape
     if not count:
         raise RoundError(index, f"{name} is empty. Give an entry for each action offered.")

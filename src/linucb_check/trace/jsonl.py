@@ -18,7 +18,7 @@ from linucb_check.trace.layout import Layout, leading_shape
 from linucb_check.trace.model import Trace
 from linucb_check.trace.numbers import as_numbers, finite, shown, to_json
 from linucb_check.trace.settings import parse_settings, settings_to_json
-from linucb_check.trace.source import FORMAT_VERSION, NO_ROUNDS, File, Source
+from linucb_check.trace.source import NO_ROUNDS, File, Source
 from linucb_check.trace.text import CutOffError, LongLineError, count_lines, is_gzipped, parse_json, text_blocks
 
 _BLOCK = 2**18  # characters: what they decode to stays in the cache
@@ -45,7 +45,7 @@ class JsonLines(Source):
                 continue
             self.first_line = int(line)
             self.first_round = {
-                name: leading_shape(record[name]) for name in ROUND_FIELDS if record.get(name) is not None
+                name: leading_shape(record[name]) for name in self.field_names if record.get(name) is not None
             }
             if not self.first_round and not self.header_line:
                 raise InputError(f'line {line} is neither a round nor the settings, which are {{"settings": {{...}}}}.')
@@ -65,10 +65,10 @@ class JsonLines(Source):
             if "settings" in keys:
                 line = next(line for line, record in zip(lines, records, strict=True) if "settings" in record)
                 raise InputError(f"line {line}: settings belong on the first line only. Give each run its own file.")
-            if len(self.unknown) < _LISTED_KEYS and (new := keys - set(ROUND_FIELDS) - self.unknown):
+            if len(self.unknown) < _LISTED_KEYS and (new := keys - set(self.field_names) - self.unknown):
                 self.unknown.update(sorted(new)[:_LISTED_KEYS])
                 self.notes["keys"] = f"Unknown keys were ignored: {', '.join(map(shown, sorted(self.unknown)))}."
-            names = [name for name in ROUND_FIELDS if name in keys or name == "reward"]
+            names = [name for name in self.field_names if name in keys or name == "reward"]
             fields = {name: list(map(dict.get, records, repeat(name))) for name in names}
             chunk = make_chunk(fields, layout, start, lines, from_json=True)
             fields.clear()  # while they are in the cache, and before the garbage collector walks them again
@@ -128,16 +128,12 @@ def _too_many_lists(line: bytes) -> str | None:
     )
 
 
-def header(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {"settings": settings, "format_version": FORMAT_VERSION}
-
-
 def encode_header(settings: Mapping[str, Any]) -> bytes:
     """The first line of a file, for settings of any supported type."""
     values = settings_to_json(parse_settings(settings))
     if "action_set" in values:
         values["action_set"] = _field_to_json("action_set", values["action_set"])
-    return _line(header(values), False)
+    return _line({"settings": values, "format_version": 1}, False)
 
 
 def encode_round(fields: Mapping[str, Any]) -> bytes:
@@ -177,7 +173,7 @@ def round_values(name: str, column: Column) -> list[Any]:
 
 
 def write_jsonl(trace: Trace, file: IO[bytes]) -> None:
-    file.write(_line(header(trace.given_settings()), False))
+    file.write(_line(trace.header(), False))
     for chunk in trace.chunks():
         all_finite = all(finite(column.values).all() for column in chunk.columns.values())
         fields = [round_values(name, column) for name, column in chunk.columns.items()]

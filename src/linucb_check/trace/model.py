@@ -11,7 +11,7 @@ from linucb_check.errors import InputError
 from linucb_check.trace.action_sets import action_set_to_text
 from linucb_check.trace.assembly import assemble
 from linucb_check.trace.batch import ActionSet, Batch
-from linucb_check.trace.chunk import ROUND_FIELDS, Chunk, located
+from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS, Chunk, located
 from linucb_check.trace.layout import Layout, leading_shape, make_layout
 from linucb_check.trace.numbers import as_text, narrowed
 from linucb_check.trace.settings import SETTING_NAMES, Settings, parse_settings, refuse_unknown, settings_to_json
@@ -112,6 +112,11 @@ class Trace:
         """The settings as a file holds them: exact, ready for JSON, with the standing offer and without defaults."""
         found = {"arms": self.settings.arms, "action_set": self.layout.action_set}
         return settings_to_json(self._given | {name: value for name, value in found.items() if value is not None})
+
+    def header(self) -> dict[str, Any]:
+        """What a file holds beside the rounds. Its version is the first that has all the fields in use."""
+        is_second = any(name in chunk.columns for chunk in self.chunks() for name in SECOND_VERSION_FIELDS)
+        return {"settings": self.given_settings(), "format_version": 2 if is_second else 1}
 
     def batches(self) -> Iterator[Batch]:
         """The validated rounds, cut at places that depend on the data alone. Each call starts afresh."""

@@ -18,13 +18,13 @@ from numpy.lib import format as npy
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.batch import Numbers
-from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk
+from linucb_check.trace.chunk import DEFAULTS, FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk
 from linucb_check.trace.columns import make_chunk
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.model import Trace
 from linucb_check.trace.numbers import as_numbers, as_text, narrowed, shown
 from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
-from linucb_check.trace.source import COMPUTED_FIELDS, FORMAT_VERSION, File, Source, common_length
+from linucb_check.trace.source import COMPUTED_FIELDS, File, Source, common_length
 from linucb_check.trace.survey import exact_texts, survey
 
 _SLICE_BYTES = 2**25
@@ -104,7 +104,10 @@ class Archive(Source):
             sizes = [max(array.bytes, archive.getinfo(array.member).file_size) for array in arrays.values()]
             if sum(sizes) > limits.NPZ_BYTES:
                 raise InputError(f"unpacked, it is past the limit of {limits.NPZ_BYTES >> 30} GiB. Use Parquet.")
-            self.fields = {name: array for name, array in arrays.items() if _is_field(name, array)}
+            if (version := arrays.get("format_version")) is not None:
+                _check("format_version", version, False, archive.getinfo(version.member).file_size)
+                self.read_version(version.load(archive).tolist())
+            self.fields = {name: a for name, a in arrays.items() if name in self.field_names and _is_field(name, a)}
             self.rounds = self.rounds_hint = common_length({name: a.shape[0] for name, a in self.fields.items()})
             others = {name: array for name, array in arrays.items() if name not in self.fields}
             known = (*SETTING_NAMES, "format_version")
@@ -115,8 +118,7 @@ class Archive(Source):
             for name, array in used.items():
                 _check(name, array, name in self.fields, archive.getinfo(array.member).file_size)
             settings = {name: array.load(archive) for name, array in used.items() if name in others}
-        version = settings.pop("format_version", np.array(FORMAT_VERSION)).tolist()
-        self.read_header({"settings": settings, "format_version": version})
+        self.settings = {name: value for name, value in settings.items() if name != "format_version"}
         self.first_round = {name: array.shape[1:] for name, array in self.fields.items()}
         computed = [array.dtype for name, array in self.fields.items() if name in COMPUTED_FIELDS]
         self.single_precision = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in computed)
@@ -161,10 +163,10 @@ def _setting_array(name: str, value: Any) -> Numbers:
 
 def write_npz(trace: Trace, file: IO[bytes]) -> None:
     rounds, uses = survey(trace)
-    settings = trace.given_settings()
+    settings, version = trace.header().values()
     dtypes: dict[str, Any] = {name: "bool" if name in FLAG_FIELDS else "<f8" for name in uses} | {"chosen": "<i8"}
     for name, use in uses.items():
-        if (use.rounds < rounds and name not in FLAG_FIELDS) or len(use.lengths) > 1 or name in settings:
+        if (use.rounds < rounds and name not in DEFAULTS) or len(use.lengths) > 1 or name in settings:
             cause = "is both a setting and a field" if name in settings else "does not have one shape in every round"
             raise InputError(f"NPZ cannot hold this trace: {name} {cause}. Write .jsonl or .parquet.")
         if use.textual:
@@ -179,8 +181,8 @@ def write_npz(trace: Trace, file: IO[bytes]) -> None:
             npy.write_array_header_1_0(spool, description)
         for chunk in trace.chunks():
             for name, spool in spools.items():
-                if name in FLAG_FIELDS:
-                    values: Any = chunk.filled(name, name == "update")
+                if name in DEFAULTS:
+                    values: Any = chunk.filled(name, DEFAULTS[name])
                 else:
                     column = chunk.columns[name]
                     values = exact_texts(name, column) if uses[name].textual else narrowed(column.values)
@@ -188,7 +190,7 @@ def write_npz(trace: Trace, file: IO[bytes]) -> None:
         if sum(spool.tell() for spool in spools.values()) > limits.NPZ_BYTES:
             raise InputError(f"NPZ cannot hold this trace: its limit is {limits.NPZ_BYTES >> 30} GiB. Write .parquet.")
         archive = stack.enter_context(zipfile.ZipFile(file, "w"))
-        for name, value in (settings | {"format_version": FORMAT_VERSION}).items():
+        for name, value in (settings | {"format_version": version}).items():
             with archive.open(f"{name}.npy", "w") as member:
                 npy.write_array(member, _setting_array(name, value), allow_pickle=False)
         for name, spool in spools.items():

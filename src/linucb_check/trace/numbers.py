@@ -108,8 +108,8 @@ def unwrapped(values: Any) -> Any:
     if isinstance(values, list | tuple | str | bytes | np.generic):
         return values
     if hasattr(values, "__array__"):
-        try:
-            return np.asarray(values)
+        try:  # numpy has no bfloat16, and float32 holds each one
+            return np.asarray(values.float() if str(getattr(values, "dtype", "")) == "torch.bfloat16" else values)
         except (RuntimeError, TypeError) as error:  # as from a tensor with a gradient, or on a GPU
             raise InputError(f"a {type(values).__name__} cannot be read as an array ({error})") from None
     if hasattr(values, "tolist"):

@@ -3,23 +3,25 @@
 import hashlib
 import io
 import os
+import re
 import shutil
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from linucb_check.errors import InputError
-from linucb_check.trace.chunk import FLAG_FIELDS, LOGGED_FIELDS, Chunk, joined
+from linucb_check.trace.chunk import DEFAULTS, LOGGED_FIELDS, ROUND_FIELDS, SECOND_VERSION_FIELDS, Chunk, joined
 from linucb_check.trace.columns import make_chunk
 from linucb_check.trace.layout import Layout, leading_shape
 from linucb_check.trace.numbers import shown, unwrapped
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 _OPENING = 2**16  # bytes, which hold the settings
 NO_ROUNDS = "there are no rounds. A trace needs at least one."
 # If one of these is in single precision, so was the audited code.
@@ -56,7 +58,10 @@ class File:
     def require_unchanged(self) -> None:
         if self.sha256 is None:
             status = self.path.stat()
-            untouched = status.st_size > self.size or (status.st_size, status.st_mtime_ns) == (self.size, self._modified)
+            untouched = status.st_size > self.size or (status.st_size, status.st_mtime_ns) == (
+                self.size,
+                self._modified,
+            )
             if untouched and self._hash(_OPENING) == self._opening:
                 self.sha256 = self._hash()
                 return
@@ -83,6 +88,7 @@ class Source(ABC):
     def __init__(self, file: File | None = None) -> None:
         self.file = file
         self.settings: dict[str, Any] = {}  # those that the source itself holds
+        self.field_names: tuple[str, ...] = ROUND_FIELDS  # those of its format version
         self.first_round: dict[str, tuple[int, ...]] = {}  # the shape of each field
         self.first_line: int | None = None
         self.single_precision = False
@@ -103,12 +109,17 @@ class Source(ABC):
         """Take in {"settings": {...}, "format_version": 1}."""
         if not isinstance(header, dict) or not isinstance(header.get("settings"), dict):
             raise InputError('the settings must be a JSON object, as in {"settings": {"lam": 1, "alpha": 1}}.')
-        if header.get("format_version", FORMAT_VERSION) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
+        self.read_version(header.get("format_version"))
+        self.settings = header["settings"]
+
+    def read_version(self, version: Any) -> None:
+        if version is not None and version not in (*FORMAT_VERSIONS, *map(str, FORMAT_VERSIONS)):
             raise InputError(
-                f"format_version is {shown(header['format_version'])}, and this release reads {FORMAT_VERSION}. "
+                f"format_version is {shown(version)}, and this release reads up to {FORMAT_VERSIONS[-1]}. "
                 "Upgrade linucb-check."
             )
-        self.settings = header["settings"]
+        if version in (1, "1"):
+            self.field_names = tuple(name for name in ROUND_FIELDS if name not in SECOND_VERSION_FIELDS)
 
     def step(self, layout: Layout) -> int:
         """The rounds in a batch, if all are like the first. Chunks of that size need no copying."""
@@ -129,14 +140,28 @@ def common_length(lengths: Mapping[str, int]) -> int:
 
 
 def is_single_precision(value: Any) -> bool:
-    """Judged by the first entry of a list."""
+    """Whether an array or a number is float32 or coarser. A list is judged by its first entry."""
     for _ in range(4):
+        if (dtype := getattr(value, "dtype", None)) is not None and dtype != np.dtype(object):
+            return _is_coarse(dtype)
         value = unwrapped(value)
-        if isinstance(value, np.ndarray | np.generic) and (value.dtype != object or not value.ndim):
-            return value.dtype.kind == "f" and value.dtype.itemsize < 8
+        if isinstance(value, np.ndarray) and (value.dtype != object or not value.ndim):
+            return _is_coarse(value.dtype)
         if isinstance(value, list | tuple | np.ndarray):
             value = next((item for item in value if item is not None), None)
     return False
+
+
+@lru_cache(maxsize=64)
+def _is_coarse(dtype: Any) -> bool:
+    return re.search("float(8|16|32)", str(dtype), re.IGNORECASE) is not None
+
+
+def _any_single_precision(rounds: Any) -> bool:
+    if not isinstance(rounds, list):
+        return is_single_precision(rounds)
+    kinds = {getattr(value, "dtype", None): value for value in reversed(rounds) if value is not None}
+    return any(map(is_single_precision, kinds.values()))
 
 
 class Arrays(Source):
@@ -150,7 +175,7 @@ class Arrays(Source):
             values = list(value) if isinstance(value, list | Iterator) else unwrapped(value)
             if leading_shape(values):
                 self.fields[name] = values
-            elif name in (*FLAG_FIELDS, "radius", "beta"):
+            elif name in (*DEFAULTS, "radius", "beta"):
                 constants[name] = values
             else:
                 raise InputError(f"{name} is {shown(value)}, but must have an entry for each round.")
@@ -159,7 +184,7 @@ class Arrays(Source):
         self.keep_chunks = any(isinstance(self.fields.get(name), list) for name in ("actions", "context", "action"))
         first = {name: values[0] for name, values in self.fields.items()}
         self.first_round = {name: leading_shape(value) for name, value in first.items() if value is not None}
-        self.single_precision = any(is_single_precision(self.fields.get(name)) for name in COMPUTED_FIELDS)
+        self.single_precision = any(_any_single_precision(fields.get(name)) for name in COMPUTED_FIELDS)
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         step = self.step(layout)

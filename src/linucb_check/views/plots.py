@@ -170,8 +170,8 @@ PANELS = {
     ),
     "round_regret": Panel(
         "Each round's regret",
-        "Where θ* is in the confidence set and the choice is accepted, a round loses at most twice the played bonus "
-        "plus its slack s_t.",
+        "Where θ* is in the confidence set and the choice is accepted, a round loses at most twice the played "
+        "bonus plus its slack s_t.",
         _round_regret,
         ("double_bonus",),
         "`alpha` or `delta`",
@@ -205,8 +205,8 @@ PANELS = {
     ),
     "conditioning": Panel(
         "The condition number",
-        "Taken against λ, since an updated inverse keeps its early errors. It is blind to the features' units, which the "
-        "tolerance is not.",
+        "Taken against λ, since an updated inverse keeps its early errors. It depends on the features' units, "
+        "which the tolerance does not.",
         _conditioning,
         ("conditioning",),
         _NO_IMPLEMENTATION,

@@ -26,6 +26,7 @@ _TITLE_LINES = 100
 _SAMPLE = 2**15
 _ENOUGH_SIGNS = 50
 _NUMBER = re.compile(r"\s*[-+−]?[.,]?\d[-+\d.,eE]*\s*")
+_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])\s*")  # a spreadsheet's, such as #DIV/0!
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -268,7 +269,7 @@ class Delimited(Table):
             self.comments.add(line)
         if text.startswith("# ") or (len(row) == 1 < len(self.names) and text.lstrip().startswith(("#", "```"))):
             return True
-        if text.startswith("#") and self._fits(row) and not self.has_hash_labels and row[0].strip() not in GAPS:
+        if text.startswith("#") and self._fits(row) and not self.has_hash_labels and not _ERROR.fullmatch(row[0]):
             raise InputError(
                 f"line {line} starts with #, and may be a comment or a round. Put a space after the # of a comment, "
                 "or quotes around the cell."

@@ -7,7 +7,7 @@ import numpy as np
 
 from linucb_check.errors import InputError
 from linucb_check.trace.batch import Flags, Indices
-from linucb_check.trace.chunk import Chunk, Column, RoundError, joined, located
+from linucb_check.trace.chunk import PER_ACTION_FIELDS, Chunk, Column, RoundError, joined, located
 from linucb_check.trace.layout import Layout, offer_past_limit
 from linucb_check.trace.numbers import shown
 from linucb_check.trace.tables.cells import distinct, numbers, read_label
@@ -113,10 +113,10 @@ def _rounds(rows: Chunk, start: int, layout: Layout) -> Chunk:
             "actions": Column(counts, rows.columns["context"].values[order]),
             "chosen": Column(one, (np.flatnonzero(marks[order]) if "arm" in rows.columns else played) - firsts),
         }
-        if "scores" in rows.columns:
-            scored = np.add.reduceat(rows.lengths("scores"), firsts)
-            columns["scores"] = Column(scored, rows.filled("scores", 0)[order][rows.has("scores")[order]])
-        for name in rows.columns.keys() - {"begins", "arm", "context", "chosen", "scores"}:
+        for name in rows.columns.keys() & PER_ACTION_FIELDS:
+            lengths = np.add.reduceat(rows.lengths(name), firsts)
+            columns[name] = Column(lengths, rows.filled(name, 0)[order][rows.has(name)[order]])
+        for name in rows.columns.keys() - {"begins", "arm", "context", "chosen", *PER_ACTION_FIELDS}:
             column = rows.columns[name]
             source = played if name == "reward" else _row_with(column.present, played, firsts)
             present = column.present[source]

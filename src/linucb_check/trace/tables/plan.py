@@ -11,7 +11,15 @@ from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.chunk import FLAG_FIELDS, RoundError
 from linucb_check.trace.layout import leading_shape
-from linucb_check.trace.tables.arms import Arms, caseless, counted_arms, declared_arms, found_arms, in_order, refuse_unknown_count
+from linucb_check.trace.tables.arms import (
+    Arms,
+    caseless,
+    counted_arms,
+    declared_arms,
+    found_arms,
+    in_order,
+    refuse_unknown_count,
+)
 from linucb_check.trace.tables.cells import Label, as_list, distinct, holds_lists, numbers, read_label, read_nest
 from linucb_check.trace.tables.dates import refuse_newest_first
 from linucb_check.trace.tables.long import RoundNames
@@ -20,7 +28,7 @@ from linucb_check.trace.tables.table import Block, Table
 from linucb_check.trace.tables.totals import Totals
 from linucb_check.trace.text import CUT_OFF_REMEDY
 
-_SCALARS = (*FLAG_FIELDS, "radius", "beta", "det", "logdet")
+_SCALARS = ("forced", "update", "radius", "beta", "det", "logdet")
 _STATE = {"V": 2, "b": 1, "W": 2, "theta": 1}
 
 
@@ -60,6 +68,7 @@ class Plan:
 
         table.settle_mark([roles.reward, *(column for column in roles.features if column not in roles.one_hot)])
         whole = {name: roles.peek(name) for name in ("actions", "context", "action", "action_set", "scores", *_STATE)}
+        whole["available"] = roles.peek("available") if is_ours else None
         telling = [roles.round, roles.chosen, *roles.features[:1], *roles.one_hot, *whole.values()]
         self.first = table.sample([column for column in telling if column is not None] or [roles.reward])
         self.long = self._is_long()
@@ -72,6 +81,7 @@ class Plan:
         try:
             self.arms = self._arms()
             self._take_scores()
+            self._take_available()
             self._take_state()
             self._refuse_unclear_order()
         except InputError:
@@ -254,6 +264,12 @@ class Plan:
                 f"the {found} score columns are not one for each of {count} arms. Pass the number of arms as --arms, "
                 "or --ignore 'score*'."
             )
+
+    def _take_available(self) -> None:
+        if self.is_ours and "available" not in self.nested:
+            names = ["available"] if self.long else [f"available{k}" for (k,), _ in self.roles.indexed("available", 1)]
+            if columns := [column for name in names if (column := self.roles.named(name)) is not None]:
+                self.flat["available"] = columns
 
     def _take_state(self) -> None:
         roles = self.roles

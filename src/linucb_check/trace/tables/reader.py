@@ -8,7 +8,7 @@ import numpy as np
 
 from linucb_check.errors import InputError
 from linucb_check.trace.batch import Flags, Indices, Numbers
-from linucb_check.trace.chunk import LOGGED_FIELDS, Chunk, Column, RoundError
+from linucb_check.trace.chunk import LOGGED_FIELDS, PER_ACTION_FIELDS, Chunk, Column, RoundError
 from linucb_check.trace.columns import checked_column
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.numbers import first_not_finite, shown
@@ -186,7 +186,7 @@ class Tabular(Source):
         values = values if present.all() else values.take(np.flatnonzero(present), axis=0)
         if self.table.nan_marks_gaps and not self.plan.long and (values != values).any():
             self.notes["nan"] = "NaN in a logged column is a finding. To mark it as not logged, use convert_dtypes()."
-        lengths = present * (len(columns) if field == "scores" else 1)
+        lengths = present * (len(columns) if field in PER_ACTION_FIELDS else 1)
         return checked_column(field, Column(lengths, values.reshape(-1, *layout.item_shape(field))))
 
     def _marks(self, block: Block, column: int) -> Flags:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from linucb_check.errors import InputError
-from linucb_check.trace.chunk import ROUND_FIELDS
+from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS
 from linucb_check.trace.numbers import shown
 from linucb_check.trace.settings import flag
 
@@ -15,7 +15,9 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 _FEATURE = re.compile(r"x[_ .]?(\d{1,9})")
 _ONE_COLUMN = ("chosen", "reward", "round", "arm")
 _OPTIONS = ("features", "one_hot", "ignore", *_ONE_COLUMN)
-_USUAL = {name.casefold() for name in (*ROUND_FIELDS, "round", "score", "arm", HEADER_COLUMN)}
+_USUAL = {name.casefold() for name in (*ROUND_FIELDS, "round", "score", "arm", HEADER_COLUMN)} - set(
+    SECOND_VERSION_FIELDS
+)
 
 
 def folded(name: str) -> str:

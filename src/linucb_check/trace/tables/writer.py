@@ -13,7 +13,6 @@ import pyarrow.parquet
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, Chunk, Column
-from linucb_check.trace.jsonl import header
 from linucb_check.trace.model import Trace
 from linucb_check.trace.numbers import as_text, narrowed
 from linucb_check.trace.survey import FieldUse, exact_texts, survey
@@ -39,7 +38,7 @@ def write_parquet(trace: Trace, file: IO[bytes]) -> None:
     try:
         for chunk in trace.chunks():
             arrays = {name: _arrow(trace, chunk, name, use, labels) for name, use in uses.items()}
-            first = None if chunk.start else json.dumps(header(trace.given_settings()))
+            first = None if chunk.start else json.dumps(trace.header())
             table = pa.table(arrays | {HEADER_COLUMN: pa.array([first] + [None] * (chunk.size - 1), pa.string())})
             # Floats seldom repeat, so a dictionary of them only costs time.
             writer = writer or pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=["chosen"])
@@ -73,7 +72,7 @@ def write_csv(trace: Trace, file: IO[bytes], separator: str = ",") -> None:
     labels = _labels(trace, uses)
     labels = labels and [as_spreadsheet_text(label) for label in labels]
     long = "actions" in uses
-    settings = json.dumps(header(trace.given_settings()))
+    settings = json.dumps(trace.header())
     if len(settings) > limits.LINE_CHARACTERS // 2 or sum(map(len, names.values())) >= limits.COLUMNS - 1:
         raise InputError("CSV cannot hold this trace: its rows would be too long. Write .npz or .parquet.")
     text = io.TextIOWrapper(file, "utf-8", newline="")
@@ -109,7 +108,7 @@ def _column_names(trace: Trace, rounds: int, uses: dict[str, FieldUse]) -> dict[
         raise InputError(f"CSV cannot hold this trace: {cause}. Write .jsonl or .parquet.")
     names = {}
     for field, use in uses.items():
-        shape = (max(use.lengths),) if field == "scores" and not long else trace.layout.item_shape(field)
+        shape = (max(use.lengths),) if field in ("scores", "available") and not long else trace.layout.item_shape(field)
         stem = "x" if field in _OFFERS else "score" if field == "scores" else field
         names[field] = [stem + "_".join(map(str, index)) for index in product(*map(range, shape))]
     return names

@@ -115,6 +115,7 @@ class Working:
         q, index = self.q, self.index
         count, chosen, has_set = self.batch.count[index], self.batch.chosen[index], self.scene.has_set[index]
         listed = list(range(count)) if self.batch.offered[index] else [chosen]
+        listed = [k for k in listed if self.batch.available is None or self.batch.available[index, k]]
         actions = [vector(self.batch.actions[index, k], self.size) for k in listed]
         names = [("A_t" if k == 0 else f"vertex {k - 1}") if has_set else self._arm(k) for k in listed]
         names = names if self.batch.offered[index] or self.block.disjoint else ["A_t"]
