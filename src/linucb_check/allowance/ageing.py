@@ -70,7 +70,7 @@ class Ageing:
         doubled = np.flatnonzero(np.frexp(self.updates)[0] == 0.5)
         knots = np.unique(np.r_[block.starts[:-1], block.starts[1:] - 1, block.next_states, doubled])
         grams = rough_grams(block, knots)
-        rows, (i, j) = self._rows.T.astype(self._dtype), self._watched
+        rows, (i, j) = self._rows.T.astype(self._dtype, order="C"), self._watched
         summed = block.lane_sums((rows[i] * rows[j]).T, past.summed)
         drifted, drift = knots, self._drift(knots, grams, summed[knots])
         W, logdet = rough_inverse(grams[:, :-1, :-1])
