@@ -3,42 +3,44 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from linucb_check.system.version import VERSION
+
 if TYPE_CHECKING:
     from linucb_check import adapters as adapters
     from linucb_check import testing as testing
     from linucb_check.auditing import audit as audit
-    from linucb_check.cost import count_operations as count_operations
+    from linucb_check.enclose.inversion import gauss_jordan as gauss_jordan
     from linucb_check.errors import CannotTellError as CannotTellError
     from linucb_check.errors import InputError as InputError
     from linucb_check.errors import SingularMatrixError as SingularMatrixError
-    from linucb_check.inversion import gauss_jordan as gauss_jordan
+    from linucb_check.experiments.cost import count_operations as count_operations
+    from linucb_check.experiments.simulation import simulate as simulate
+    from linucb_check.experiments.sweeps import audit_many as audit_many
+    from linucb_check.experiments.sweeps import coverage as coverage
+    from linucb_check.formats import Trace as Trace
+    from linucb_check.formats import read_trace as read_trace
     from linucb_check.recorder import Recorder as Recorder
-    from linucb_check.report import Report as Report
-    from linucb_check.simulation import simulate as simulate
-    from linucb_check.sweeps import audit_many as audit_many
-    from linucb_check.sweeps import coverage as coverage
-    from linucb_check.trace import Trace as Trace
-    from linucb_check.trace import read_trace as read_trace
-    from linucb_check.views.runs import plot_runs as plot_runs
+    from linucb_check.report.report import Report as Report
+    from linucb_check.report.views.runs import plot_runs as plot_runs
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Names load on first use, so that `--help` and the pytest plugin do not pay for numpy.
 _HOMES = {
     "CannotTellError": "errors",
     "InputError": "errors",
     "SingularMatrixError": "errors",
-    "Trace": "trace",
-    "read_trace": "trace",
+    "Trace": "formats",
+    "read_trace": "formats",
     "audit": "auditing",
-    "Report": "report",
-    "gauss_jordan": "inversion",
-    "simulate": "simulation",
+    "Report": "report.report",
+    "gauss_jordan": "enclose.inversion",
+    "simulate": "experiments.simulation",
     "Recorder": "recorder",
-    "coverage": "sweeps",
-    "audit_many": "sweeps",
-    "count_operations": "cost",
-    "plot_runs": "views.runs",
+    "coverage": "experiments.sweeps",
+    "audit_many": "experiments.sweeps",
+    "count_operations": "experiments.cost",
+    "plot_runs": "report.views.runs",
 }
 _SUBMODULES = ("testing", "adapters")
 

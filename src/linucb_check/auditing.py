@@ -4,17 +4,21 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from linucb_check.checks import check_ids
-from linucb_check.engine.ladder import ladder_for
-from linucb_check.engine.run import Observer, run
-from linucb_check.envelope import Envelope
+from linucb_check.checks import check_ids, registered
+from linucb_check.enclose.ladder import ladder_for
+from linucb_check.engine.findings import Cause, CheckResult, Findings, Verdict
+from linucb_check.engine.passes import Observer, one_pass
 from linucb_check.errors import InputError
-from linucb_check.report import UNKNOWN_CAUSE, Report
-from linucb_check.results import Cause, CheckResult, Findings, Verdict
-from linucb_check.trace import Trace, read_trace
+from linucb_check.formats import Trace, read_trace
+from linucb_check.report.envelope import Envelope
+from linucb_check.report.report import Report
 from linucb_check.trace.numbers import exact, shown
 
 ARITHMETICS = ("auto", "float", "precise", "exact", "all")
+UNKNOWN_CAUSE = (
+    "The cause is unknown: no known fault reproduces this trace."
+    " Check that the settings are those of the code. The more of its scores and state you log, the more can be told."
+)
 
 
 def checked_rtol(rtol: Any) -> float | None:
@@ -57,7 +61,7 @@ def _explanations(
     """Causes and notes for a failure. A sound trace pays nothing for them."""
     if findings.status != "fail":
         return [], []
-    from linucb_check.trace.rounding import apparent_digits
+    from linucb_check.diagnosis.printed import apparent_digits
 
     violated = [check for check in findings.checks.values() if check.verdict == Verdict.VIOLATED]
     diagnose = diagnose and any(check.group == "implementation" or check.id == "radius" for check in violated)
@@ -104,7 +108,15 @@ def audit(
     ticks: list[Observer] = [] if progress is None else [lambda done: progress(done.block.size)]
 
     def in_arithmetic(name: str, *watching: Observer) -> Findings:
-        return run(trace, ladder_for(name, digits), rtol=rtol, ties=ties, jobs=jobs, observers=[*watching, *ticks])
+        return one_pass(
+            trace,
+            ladder_for(name, digits),
+            registered(),
+            rtol=rtol,
+            ties=ties,
+            jobs=jobs,
+            observers=[*watching, *ticks],
+        )
 
     extras: dict[str, Any] = {}
     if arithmetic == "all":

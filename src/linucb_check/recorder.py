@@ -10,16 +10,16 @@ import msgspec
 import numpy as np
 
 from linucb_check.errors import InputError
-from linucb_check.files import refuse_existing
-from linucb_check.trace import Trace, read_trace
+from linucb_check.formats import Trace, read_trace
+from linucb_check.formats.jsonl import encode_header, encode_round
+from linucb_check.system.files import refuse_existing
 from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS
-from linucb_check.trace.jsonl import encode_header, encode_round
 from linucb_check.trace.numbers import unwrapped
 from linucb_check.trace.settings import SETTING_NAMES, complete_settings, parse_settings, refuse_unknown
 from linucb_check.trace.source import COMPUTED_FIELDS, Arrays, is_single_precision
 
 if TYPE_CHECKING:
-    from linucb_check.report import Report
+    from linucb_check.report.report import Report
 
 _IMMUTABLE = frozenset({float, int, bool, str, np.float64, np.float32, np.int64, np.int32, np.bool_})
 

@@ -7,16 +7,16 @@ from itertools import islice
 import numpy as np
 import oracle
 import pytest
+from enclose.truth import fractions
 from flint import arb
-from replay.truth import fractions
 
 from linucb_check.arithmetic import multiprecision
 from linucb_check.arithmetic.balls import precision, rational
+from linucb_check.arithmetic.elimination import gauss_jordan, symmetric_pivots
 from linucb_check.arithmetic.floats import Floats
 from linucb_check.arithmetic.pairs import Pairs
 from linucb_check.arithmetic.residues import Residues, limbs_of, primes_for
 from linucb_check.arithmetic.scalars import Scalars, elementwise
-from linucb_check.elimination import gauss_jordan, symmetric_pivots
 
 
 class Rounded:

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from enclose.truth import fractions
 from flint import arb, fmpq, fmpq_mat
-from replay.truth import fractions
 
 from linucb_check.arithmetic import reals
 from linucb_check.arithmetic.cones import nearest_in_cone

@@ -9,8 +9,8 @@ import numpy as np
 import oracle
 import pytest
 import sympy
+from enclose.truth import fractions
 from flint import ctx
-from replay.truth import fractions
 
 import linucb_check as lc
 

@@ -7,9 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from enclose import truth
+from enclose.truth import fractions
 from flint import arb, ctx
-from replay import truth
-from replay.truth import fractions
 
 from linucb_check.arithmetic import balls
 from linucb_check.arithmetic.interval import Interval

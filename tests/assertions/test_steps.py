@@ -8,8 +8,8 @@ from sympy import Rational, sqrt
 
 import linucb_check as lc
 from linucb_check import testing
-from linucb_check.checks import CHECKS
-from linucb_check.testing.steps.rungs import InFloats
+from linucb_check.checks import registered
+from linucb_check.testing.steps.rungs import CertifiedMatrix
 
 V, A, STAR = [[2, 1], [1, 2]], [1, -1], [F(1, 2), F(1, 4)]  # det V = 3, u = 2 and ⟨θ*, A⟩ = 1/4
 HALF = [F(1, 4), F(-1, 4)]  # u = 1/8
@@ -36,7 +36,7 @@ TIGHT = {
 
 
 def test_every_lemma_has_an_assertion():
-    assert set(TIGHT) == {id for id, check in CHECKS.items() if check.group == "lemma"}
+    assert set(TIGHT) == {id for id, check in registered().reported.items() if check.group == "lemma"}
 
 
 @pytest.mark.parametrize("lemma", TIGHT)
@@ -96,7 +96,7 @@ def test_sound_code_passes(dtype, d, rounds, spread):
 
 
 def test_large_matrices_are_decided_in_floats(monkeypatch):
-    monkeypatch.setattr("linucb_check.testing.steps.proving.InField", None)
+    monkeypatch.setattr("linucb_check.testing.steps.given.FlintMatrix", None)
     X = np.random.default_rng(0).normal(size=(300, 200)) / 14
     V, a = np.eye(200) + X.T @ X, X[0]
     W, det = np.linalg.inv(V), np.linalg.det(V)
@@ -121,12 +121,11 @@ def test_float_enclosures_contain_the_exact_values(seed):
     V, a = X.T @ X + np.eye(d), rng.normal(size=(d, 1))
     V[0, -1] *= 1 + 2**-51
     exact, action = (sympy.Matrix([[Rational(x) for x in row] for row in M.tolist()]) for M in (V, a))
-    rung = InFloats()
-    found = rung.factorise(V)
+    found = CertifiedMatrix(V)
     for enclosure, true in [
         (found.det, exact.det()),
-        (found.log_det, sympy.log(exact.det())),
-        (found.variance(rung.lift(a)), (action.T * exact.inv() * action)[0]),
+        (found.log_det(F(1)), sympy.log(exact.det())),
+        (found.variance(a), (action.T * exact.inv() * action)[0]),
         (found.pivots[-1], exact.det() / exact[:-1, :-1].det()),
     ]:
         assert Rational(enclosure.lo.item()) <= true <= Rational(enclosure.hi.item())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from checks.learner import audit, problems, violations
 
-from linucb_check.replay import compact
+from linucb_check.enclose import compact
 
 Q = np.array([[1.0, 0.3, 0], [0.3, 0.5, -0.1], [0, -0.1, 0.25]])
 SETS = {

@@ -1,13 +1,16 @@
 """For each check, an input on which it is violated. Lemmas are theorems, so they are fed corrupted quantities."""
 
+import inspect
+
 import numpy as np
 import pytest
 from checks.learner import audit, play, problems, violations, without_logs
 
-from linucb_check.checks import CHECKS
+from linucb_check.arithmetic import certificate
+from linucb_check.arithmetic.elimination import gauss_jordan
+from linucb_check.checks import registered
 from linucb_check.checks.quantities import Quantities
-from linucb_check.elimination import gauss_jordan
-from linucb_check.replay import measurements, modular
+from linucb_check.enclose import modular
 
 ARITHMETICS = pytest.mark.parametrize("arithmetic", ["auto", "float", "precise", "exact"])
 
@@ -72,13 +75,13 @@ ELIMINATIONS = [
 
 
 def test_no_check_is_left_out():
-    assert {id for id, *_ in TRACES + QUANTITIES + ELIMINATIONS} == set(CHECKS)
+    assert {id for id, *_ in TRACES + QUANTITIES + ELIMINATIONS} == set(registered().reported)
 
 
 @ARITHMETICS
 def test_the_run_is_sound_before_it_is_spoilt(arithmetic):
     report = audit(play(8), arithmetic)
-    assert {id for id in CHECKS if report[id].verdict != "proved"} == {"in_action_set"}
+    assert {id for id in registered().reported if report[id].verdict != "proved"} == {"in_action_set"}
     assert report.status == "pass"
 
 
@@ -95,13 +98,13 @@ def test_a_faulty_trace(id, make, round, arithmetic):
 @pytest.mark.parametrize("arithmetic", ["auto", "float", "all"])
 @pytest.mark.parametrize(("id", "name", "shift"), QUANTITIES)
 def test_a_corrupted_quantity(id, name, shift, arithmetic, monkeypatch):
-    original = vars(Quantities)[name]
+    original = inspect.getattr_static(Quantities, name)
 
     def corrupted(q):
         value = original.func(q) if hasattr(original, "func") else original.__get__(q, Quantities)
         return value.where(q.index < 4, value * 0 if shift is None else value + shift)
 
-    monkeypatch.setattr(Quantities, name, property(corrupted))
+    monkeypatch.setattr(Quantities, name, property(corrupted), raising=False)
     report = audit(plain(), arithmetic)
     assert (report[id].verdict, report[id].first_round, report.status) == ("violated", 5, "fail")
 
@@ -119,7 +122,7 @@ def corrupt_elimination(monkeypatch, modules, part, factor):
 
 @pytest.mark.parametrize(("id", "part", "factor"), ELIMINATIONS)
 def test_a_corrupted_elimination(id, part, factor, monkeypatch):
-    corrupt_elimination(monkeypatch, [measurements, modular], part, factor)
+    corrupt_elimination(monkeypatch, [certificate, modular], part, factor)
     run = without_logs(play(3, d=2))
     for arithmetic in ("auto", "exact"):
         report = audit(run, arithmetic)
@@ -129,7 +132,7 @@ def test_a_corrupted_elimination(id, part, factor, monkeypatch):
 
 @pytest.mark.parametrize(("part", "id"), [("pivots", "determinant"), ("inverse", "inverse")])
 def test_an_identity_that_is_off_by_more_than_a_millionth_moves_up(part, id, monkeypatch):
-    corrupt_elimination(monkeypatch, [measurements], part, 1 + 1.5e-6)
+    corrupt_elimination(monkeypatch, [certificate], part, 1 + 1.5e-6)
     run = without_logs(play(3, d=1))
     assert problems(audit(run, "float"))[id] == ("undecided", 1)
     report = audit(run)

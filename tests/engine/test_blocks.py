@@ -59,7 +59,7 @@ def test_every_layout_reaches_the_workers_unchanged(kind, cut):
 def test_by_default_a_pool_starts_only_when_enough_work_remains(seconds, pools, cut, monkeypatch):
     started, start = [], workers.local_pool
     monkeypatch.setattr(workers, "local_pool", lambda size: started.append(size) or start(size))
-    monkeypatch.setattr(workers, "cores", lambda: 2)
+    monkeypatch.setattr(workers, "default_jobs", lambda: 2)
     monkeypatch.setattr(workers, "_WORTH_A_POOL", seconds)
     cut(5)
     assert audit(play(30)).status == "pass"

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from checks.learner import audit, play, problems, unit_actions, without_logs
-from replay import truth
+from enclose import truth
 
 import linucb_check as lc
 

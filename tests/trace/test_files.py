@@ -15,9 +15,9 @@ from click.testing import CliRunner
 
 import linucb_check as lc
 from linucb_check.cli import main
-from linucb_check.files import atomic_write
+from linucb_check.formats.jsonl import encode_header, encode_round
+from linucb_check.system.files import atomic_write
 from linucb_check.trace.chunk import ROUND_FIELDS
-from linucb_check.trace.jsonl import encode_header, encode_round
 from linucb_check.trace.settings import SETTING_NAMES
 
 R = np.random.default_rng(0).normal
@@ -159,7 +159,7 @@ def test_a_cut_off_line_is_named_and_can_be_left_out(zipped, saved, rounds_of):
 
 
 def test_a_growing_log_gives_the_same_rounds_on_each_pass(saved, rounds_of, monkeypatch):
-    monkeypatch.setattr("linucb_check.trace.model._CACHED_CELLS", 0)
+    monkeypatch.setattr("linucb_check.trace.run._CACHED_CELLS", 0)
     trace = lc.read_trace(saved("run.jsonl", HEADER + ROUND * 2))
     assert len(rounds_of(trace)) == 2
     saved("run.jsonl", HEADER + ROUND * 5)
@@ -194,11 +194,11 @@ def test_npz_refuses_pickles_misspelt_settings_and_false_sizes(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "npz", "csv", "parquet"])
 def test_memory_does_not_grow_with_the_rounds(suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr("linucb_check.trace.model._CACHED_CELLS", 0)
+    monkeypatch.setattr("linucb_check.trace.run._CACHED_CELLS", 0)
     monkeypatch.setattr("linucb_check.trace.layout.BATCH_ROUNDS", 512)
-    monkeypatch.setattr("linucb_check.trace.jsonl._BLOCK", 2**13)
-    monkeypatch.setattr("linucb_check.trace.tables.delimited._BLOCK", 2**14)
-    monkeypatch.setattr("linucb_check.trace.tables.table._BLOCK_CELLS", 2**11)
+    monkeypatch.setattr("linucb_check.formats.jsonl._BLOCK", 2**13)
+    monkeypatch.setattr("linucb_check.formats.tables.delimited._BLOCK", 2**14)
+    monkeypatch.setattr("linucb_check.formats.tables.table._BLOCK_CELLS", 2**11)
     peaks = []
     for n in (4000, 16000):
         lc.Trace(action=R(size=(n, 4)), reward=R(size=n), lam=1, alpha=1).write(path := tmp_path / f"{n}.{suffix}")
@@ -254,6 +254,6 @@ def test_a_trace_remembers_how_it_was_read(saved):
 
 
 def test_simulate_refuses_a_bad_name_before_it_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("linucb_check.simulation.simulate", None)
+    monkeypatch.setattr("linucb_check.experiments.simulation.simulate", None)
     result = CliRunner().invoke(main, ["simulate", "-o", str(tmp_path / "run.xlsx")])
     assert (result.exit_code, "must end in .jsonl" in result.stderr) == (2, True)

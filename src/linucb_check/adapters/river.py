@@ -11,7 +11,7 @@ from river.linear_model import BayesianLinearRegression
 from linucb_check.adapters.ledger import Ledger, Round, State
 from linucb_check.adapters.wrapped import Wrapped
 from linucb_check.errors import InputError
-from linucb_check.trace import Trace
+from linucb_check.formats import Trace
 from linucb_check.trace.numbers import exact
 
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from linucb_check.adapters.ledger import Ledger, Round, State
 from linucb_check.errors import InputError
+from linucb_check.formats import Trace
 from linucb_check.recorder import trace_of_rounds
-from linucb_check.trace import Trace
 from linucb_check.trace.settings import parse_settings
 from linucb_check.trace.source import is_single_precision
 
 if TYPE_CHECKING:
-    from linucb_check.report import Report
+    from linucb_check.report.report import Report
 
 
 class Wrapped(ABC):
@@ -86,7 +86,8 @@ class Wrapped(ABC):
         from linucb_check.auditing import audit
 
         report = audit(self.trace(), arithmetic, **options)
-        others = (audit(trace, arithmetic, **options | {"require": None}) for trace in self._other_traces())
+        options.pop("require", None)
+        others = (audit(trace, arithmetic, **options) for trace in self._other_traces())
         return next((found for found in chain([report], others) if found.status == "fail"), report)
 
     def _other_traces(self) -> Iterator[Trace]:
@@ -99,11 +100,11 @@ class Wrapped(ABC):
     def _trace(self, ledger: Ledger, choices: bool = True, note: str | None = None) -> Trace:
         if not ledger.rounds:
             raise InputError("no round has been recorded. Train the object that wrap() returned, not the model itself.")
-        settings = {"dtype": "float32"} if self._is_single else {}
+        settings: dict[str, Any] = {"dtype": "float32"} if self._is_single else {}
         settings |= self._settings | ({"arms": self._met} if self._settings.get("model") == "disjoint" else {})
         rounds = ledger.rounds if choices else [Round(r.arm, r.features, r.reward) for r in ledger.rounds]
         fields = [self._fields(round, state) for round, state in zip(rounds, ledger.states(choices), strict=True)]
-        return trace_of_rounds(fields, settings, (*self._notes, *[note] * bool(note)), self._unshown())
+        return trace_of_rounds(fields, settings, (*self._notes, *([note] if note else [])), self._unshown())
 
     def _unshown(self) -> str | None:
         rounds = (round for ledger in (self._ledger, *self._earlier) for round in ledger.rounds)

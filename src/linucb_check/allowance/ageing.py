@@ -4,7 +4,6 @@ It costs O(d³), so it is worked out at a few *knots*, and each state takes that
 added until V changes little between them, except where the wear is too small to reach the tolerance's floor.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +12,9 @@ import numpy as np
 from linucb_check.allowance.rule import EPSILON, FLOOR, coefficient_size, known, printing_errors
 from linucb_check.allowance.wear import MARGIN, Wear, ageing, diagonal, radius_share, rough_inverse, score_errors
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
-from linucb_check.replay.block import Block
-from linucb_check.replay.prefix_sums import rough_grams
+from linucb_check.model.block import Block
+from linucb_check.model.prefix_sums import rough_grams
+from linucb_check.model.radius import surprise
 from linucb_check.trace.batch import Indices
 
 _QUARTERS = np.array([[0.25], [0.5], [0.75]])
@@ -35,6 +35,8 @@ class _Past:
 
 class Ageing:
     """Results have the round, or the state that was asked for, on their last axis."""
+
+    _future: _Past
 
     def __init__(self, block: Block, previous: "Ageing | None") -> None:
         self._block, settings = block, block.settings
@@ -80,8 +82,8 @@ class Ageing:
             if not len(more := self._more_knots()):
                 break
             order, new = np.argsort(np.r_[knots, more]), rough_grams(block, more)
-            pairs = zip((knots, grams, W, logdet), (more, new, *rough_inverse(new[:, :-1, :-1])), strict=True)
-            knots, grams, W, logdet = (np.concatenate(pair)[order] for pair in pairs)
+            pairs = zip((grams, W, logdet), (new, *rough_inverse(new[:, :-1, :-1])), strict=True)
+            knots, (grams, W, logdet) = np.r_[knots, more][order], (np.concatenate(pair)[order] for pair in pairs)
         self._knot_of = np.repeat(np.arange(len(knots)), np.diff(knots, append=len(block.rows)))
         # Code that updates θ̂ or log D in place keeps the errors that it made when V was worse conditioned.
         peaks = np.column_stack([known(self._wear.pull), self._wear.logdet_error])
@@ -224,8 +226,7 @@ class Ageing:
         wear, first = self._wear, block.d * np.log(self._lam)
         knots = self._knot_of[block.states_before("held", slice(None))]
         errors = self._logdet_errors + known(MARGIN * wear.summing * abs(first))
-        surprise = 2 * (math.log(delta.denominator) - math.log(delta.numerator))
-        under_root = surprise + known(wear.logdet - first)[knots].sum(axis=0)
+        under_root = surprise(delta) + known(wear.logdet - first)[knots].sum(axis=0)
         return radius_share(self.epsilon, under_root, errors[knots].sum(axis=0))
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Num
+from linucb_check.arithmetic.comparison import Num, Operand
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.trace.settings import Settings
 
@@ -65,7 +65,7 @@ def coefficient_size(V_diagonal: FloatArray, squares: FloatArray, reward_norm: F
     return known(reward_norm * np.sqrt(np.where(squares > 0, squares, V_diagonal)) / V_diagonal)
 
 
-def score_size(estimate: Num, width: Num, radius: Num, reward_norm: Num, typical_reward: Num) -> Num:
+def score_size(estimate: Num, width: Num, radius: Operand, reward_norm: Operand, typical_reward: Operand) -> Num:
     """The bonus, plus the estimate if nothing cancelled: a typical reward, or √u·√ΣX² for a short action."""
     return abs(estimate).maximum((width * reward_norm).minimum(typical_reward)) + width * radius
 

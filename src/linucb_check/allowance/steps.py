@@ -10,8 +10,8 @@ import numpy as np
 from linucb_check.allowance.ageing import Ageing
 from linucb_check.allowance.rule import known, printing_errors
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
-from linucb_check.replay.block import Block
-from linucb_check.replay.prefix_sums import rough_grams
+from linucb_check.model.block import Block
+from linucb_check.model.prefix_sums import rough_grams
 from linucb_check.trace.batch import Flags, Indices
 
 _OUR_ROUNDING = 2.0**-39  # more than `rough_grams` can lose, as a share of an entry's size

@@ -116,7 +116,8 @@ class Wear:
 
     def forms(self, states: Any, actions: FloatArray) -> tuple[FloatArray, FloatArray]:
         """aᵀWa and aᵀPa for the rows of `actions`."""
-        return tuple(abs(np.einsum("...d,...d->...", actions @ M[states], actions)) for M in (self.W, self.P))  # type: ignore[return-value]
+        u, error = (abs(np.einsum("...d,...d->...", actions @ M[states], actions)) for M in (self.W, self.P))
+        return u, error
 
 
 def score_errors(u: FloatArray, u_error: FloatArray, pull: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -125,6 +126,6 @@ def score_errors(u: FloatArray, u_error: FloatArray, pull: FloatArray) -> tuple[
     return known(MARGIN * pull * root), known(MARGIN * u_error / (np.sqrt(u) + root))
 
 
-def radius_share(epsilon: float, under_root: FloatArray, logdet_error: FloatArray) -> FloatArray:
+def radius_share(epsilon: float, under_root: Any, logdet_error: FloatArray) -> FloatArray:
     """The relative error of the theorem's radius, in which `under_root` is 2·log(1/δ) + log(D/D_0)."""
     return np.minimum(known(logdet_error / (2 * np.maximum(under_root, logdet_error))), CAP / 2) + 18 * epsilon

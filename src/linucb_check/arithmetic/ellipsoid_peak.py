@@ -1,19 +1,17 @@
 """The best action of an ellipsoid, in plain floats. Nothing here is rigorous: an audit takes it as a hint."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+from linucb_check.arithmetic.floats import FloatArray
 
 _NEGLIGIBLE = 1e-100
 # Newton is slowest on the edge of the hard case, where it still gains a bit a step.
 _NEWTON_STEPS = 100
 
 
-def peak_from_factors(S: Floats, theta: Floats, radius: float, C: Floats) -> tuple[Floats, float]:
+def peak_from_factors(S: FloatArray, theta: FloatArray, radius: float, C: FloatArray) -> tuple[FloatArray, float]:
     """Maximise ⟨θ, a⟩ + radius·√(aᵀV⁻¹a) over aᵀQ⁻¹a ≤ 1, for V⁻¹ = SSᵀ and Q = CCᵀ. Return the action and μ.
 
     The square of the maximum is max{φᵀQφ : (φ−θ)ᵀV(φ−θ) ≤ radius²}, and μ ≥ λ_max(QV⁻¹) is the optimal dual
@@ -38,7 +36,7 @@ def peak_from_factors(S: Floats, theta: Floats, radius: float, C: Floats) -> tup
     return C @ direction, (1 + shift) * longest * longest
 
 
-def _solve_secular(pull: Floats, gaps: Floats) -> tuple[Floats, float]:
+def _solve_secular(pull: FloatArray, gaps: FloatArray) -> tuple[FloatArray, float]:
     """The unit vector z and the shift s ≥ 0 with (s + gaps)·z = pull, where gaps[0] = 0."""
     live = np.abs(pull) > _NEGLIGIBLE
     z = np.zeros_like(pull)

@@ -11,10 +11,26 @@ from linucb_check.arithmetic.scalars import elementwise
 
 FloatArray = NDArray[np.float64]
 
+SAFETY = 1.05  # covers the rounding of a bound itself
+# Squared sizes within 2^±200 make every underflow negligible beside the rounding bounds.
+SMALLEST, LARGEST = 2.0**-200, 2.0**200
 GROUP = 16
 _UPPER_ONES = np.triu(np.ones((GROUP, GROUP)))
 # `running_sum` passes no term through more additions than this, for up to 16³ terms.
 SUM_DEPTH = 3 * GROUP
+
+
+def gamma(operations: int, unit: float) -> float:
+    """The relative error of that many chained roundings."""
+    return 1.01 * operations * unit
+
+
+def in_range(vectors: NDArray[Any], squared_norms: FloatArray) -> NDArray[np.bool_]:
+    """Which vectors (last axis) are exactly zero or of a size that the float bounds cover."""
+    covered = (squared_norms >= SMALLEST) & (squared_norms <= LARGEST)
+    if not covered.all():
+        covered[~covered] = (vectors[~covered] == 0).all(axis=-1)
+    return covered
 
 
 def rounded_ratio(numerator: int, denominator: int) -> float:
@@ -64,7 +80,6 @@ def _batch_last(x: FloatArray) -> FloatArray:
 
 
 class Floats:
-    name = "float"
     unit = 2.0**-53  # the relative error of one operation
     panel = 8
     cells = 130_000  # matrix entries in a chunk that stays in cache
@@ -127,9 +142,7 @@ class Floats:
         return _batch_last(_batch_first(x).take(index, axis=0))
 
 
-class Rough(np.ndarray[Any, np.dtype[np.float64]]):
-    """Plain floats with the methods of an enclosure, so that one formula serves both. It proves nothing."""
-
+class _Rough(np.ndarray[Any, np.dtype[np.float64]]):
     def maximum(self, other: Any) -> Any:
         return np.maximum(self, other)
 
@@ -138,3 +151,8 @@ class Rough(np.ndarray[Any, np.dtype[np.float64]]):
 
     def sqrt(self) -> Any:
         return np.sqrt(self)
+
+
+def as_num(values: FloatArray) -> Any:
+    """Plain floats with some methods of a `Num`, so that one formula serves both. It proves nothing."""
+    return values.view(_Rough)

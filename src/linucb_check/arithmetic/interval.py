@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linucb_check.arithmetic.comparison import Comparison, Flags
-from linucb_check.arithmetic.floats import FloatArray, nearest_floats
+from linucb_check.arithmetic.floats import SAFETY, FloatArray, gamma, nearest_floats
 
 _ULP = 2.0**-52
 _SERIES = [1 / (2 * j + 1) for j in range(10, -1, -1)]
@@ -117,6 +117,9 @@ class Interval:
         self.lo[index], self.hi[index] = value.lo, value.hi
         self._nonnegative = self._nonnegative and value.nonnegative
 
+    def reshape(self, *shape: int) -> "Interval":
+        return Interval(self.lo.reshape(shape), self.hi.reshape(shape), self._nonnegative)
+
     def __neg__(self) -> "Interval":
         return Interval(-self.hi, -self.lo)
 
@@ -148,6 +151,23 @@ class Interval:
         return self * _outward(lambda: (1 / y.hi, 1 / abs(y.lo)), True)
 
     __radd__, __rmul__ = __add__, __mul__
+
+    @np.errstate(all="ignore")
+    def __matmul__(self, other: Any) -> "Interval":
+        """By midpoints and radii, with the rounding of any order of summation."""
+        (a, a_radius), (b, b_radius) = self._middle_and_radius(), other._middle_and_radius()
+        radius = gamma(len(b) + 1, 2.0**-53) * (abs(a) @ abs(b))
+        if b_radius.any():
+            radius += abs(a) @ b_radius
+        if a_radius.any():
+            radius += a_radius @ (abs(b) + b_radius)
+        middle = a @ b
+        found = Interval.around(middle, SAFETY * radius + 2.0**-1000)  # more than it can lose to underflow
+        return found.where(np.isfinite(middle + radius), Interval.unknown(()))
+
+    def _middle_and_radius(self) -> tuple[FloatArray, FloatArray]:
+        middle = self.lo + (self.hi - self.lo) / 2
+        return middle, np.maximum(self.hi - middle, middle - self.lo)
 
     def sqrt(self) -> "Interval":
         """The true value must not be negative."""

@@ -89,7 +89,6 @@ def _remainder(numerator: int, denominator: int, hi: float) -> float:
 
 
 class Pairs:
-    name = "precise"
     unit = 2.0**-101
     panel = 1 << 30
     cells = 1 << 14

@@ -138,6 +138,13 @@ class Vector:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def __matmul__(self, other: Any) -> "Vector":
+        with balls.precision(self.field.bits):
+            if other.shape[1] == 1:  # only a vector can hold irrational numbers, which FLINT's matrices cannot
+                return Vector(self.values @ other.values, self.field)
+            left, right = ((fmpq_mat if self.field.exact else arb_mat)(x.values.tolist()) for x in (self, other))
+            return Vector(np.array((left * right).tolist(), dtype=object), self.field)
+
     def sqrt(self) -> "Vector":
         return self._map(self.field.sqrt)
 

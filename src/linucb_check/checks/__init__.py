@@ -3,17 +3,16 @@
 from collections.abc import Iterable
 
 from linucb_check.checks import choice, hypotheses, lemmas, logged_values
-from linucb_check.checks.registry import REGISTERED, Check, Claim
+from linucb_check.checks.registry import REGISTERED, Check, Checks, Claim
 from linucb_check.errors import InputError
 
 _MODULES = (hypotheses, lemmas, choice, logged_values)  # importing them registers their checks
-_GROUPS = ("hypothesis", "lemma", "implementation")
 
-CHECKS: dict[str, Check] = {c.id: c for group in _GROUPS for c in REGISTERED.values() if c.group == group}
-# Premises of lemmas that are not reported as checks of their own.
-CONDITIONS: dict[str, Check] = {c.id: c for c in REGISTERED.values() if c.id not in CHECKS}
+__all__ = ["Check", "Checks", "Claim", "check_ids", "registered"]
 
-__all__ = ["CHECKS", "CONDITIONS", "Check", "Claim", "check_ids"]
+
+def registered() -> Checks:
+    return Checks(REGISTERED.values())
 
 
 def check_ids(checks: str | Iterable[str], option: str = "checks") -> list[str]:
@@ -21,6 +20,7 @@ def check_ids(checks: str | Iterable[str], option: str = "checks") -> list[str]:
     ids = list(dict.fromkeys(checks.replace(",", " ").split() if isinstance(checks, str) else checks))
     if not ids:
         raise InputError(f"{option} is empty, so nothing could fail. Name a check, or leave `{option}` out.")
-    if unknown := [id for id in ids if id not in CHECKS]:
-        raise InputError(f"there is no check {unknown[0]!r}. The checks are {', '.join(CHECKS)}.")
+    known = registered().reported
+    if unknown := [id for id in ids if id not in known]:
+        raise InputError(f"there is no check {unknown[0]!r}. The checks are {', '.join(known)}.")
     return ids

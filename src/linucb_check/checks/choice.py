@@ -15,29 +15,29 @@ from linucb_check.checks import scores
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import COMPACT_SET, OFFER, RADIUS, Need, check, logged
 
-_LINUCB = Need("`policy: linucb`", lambda scene: scene.settings.policy == "linucb")
-_FREE = Need("a round that is not `forced`", lambda scene: ~scene.batch.forced)
-_FIRST_OF_TIES = Need("`--ties first`", lambda scene: scene.ties == "first" and ~scene.has_set)
-_LISTED = Need("", lambda scene: scene.curved is None or ~scene.curved)
-_CURVED = Need("", lambda scene: scene.curved is not None and scene.curved)
+_LINUCB = Need("`policy: linucb`", lambda facts: facts.settings.policy == "linucb")
+_FREE = Need("a round that is not `forced`", lambda facts: ~facts.batch.forced)
+_FIRST_OF_TIES = Need("`--ties first`", lambda facts: facts.ties == "first" and ~facts.has_set)
+_LISTED = Need("", lambda facts: facts.curved is None or ~facts.curved)
+_CURVED = Need("", lambda facts: facts.curved is not None and facts.curved)
 _JUDGED = (_LINUCB, RADIUS, OFFER, _FREE)
 
 
 def _leeways(q: Quantities, size: Num) -> Num:
     """Two scores meet in a choice, so each has half of the floor and half of the cap."""
-    tolerance = q.scene.tolerance
+    tolerance = q.facts.tolerance
     return Tolerance(tolerance.floor / 2, tolerance.cap / 2).allowed(size, scores.rounding(q, tolerance))
 
 
 def _share(q: Quantities) -> FloatArray:
     """The tolerance of each round's choice."""
-    tolerance = q.scene.tolerance
+    tolerance = q.facts.tolerance
     is_floor = tolerance.is_fixed or scores.are_sharp(q, tolerance.floor / 2)
     return tolerance.share(0 if is_floor else 2 * scores.rough_rounding_share(q))
 
 
 def _is_no_rival(q: Quantities) -> Flags:
-    played, rivals = np.arange(q.scene.batch.actions.shape[1])[:, None] == q.chosen, q.block.offers.rivals
+    played, rivals = np.arange(q.facts.batch.actions.shape[1])[:, None] == q.chosen, q.block.offers.rivals
     return played if rivals is None else played | ~rivals[:, q.rounds]
 
 
@@ -48,7 +48,7 @@ def _played_size(q: Quantities) -> Num:
 
 def _within_the_floor(q: Quantities) -> Comparison:
     played, gap, size = q.held_played_score, q.held_shortfall, _played_size(q)
-    quick = (gap <= size * (q.scene.tolerance.floor / 2)).between(played + gap, played, size, _share(q))
+    quick = (gap <= size * (q.facts.tolerance.floor / 2)).between(played + gap, played, size, _share(q))
     return replace(quick, fails=np.zeros_like(quick.fails))
 
 
@@ -67,34 +67,34 @@ def choice(q: Quantities) -> Comparison:
 def _curved_allowance(q: Quantities) -> tuple[Num, Num]:
     """Any direction may be the best, so this allows for the worst. Also the size that it is a share of."""
     size = scores.sizes(q).pick(q.chosen).maximum(q.held_played_score + q.held_shortfall)
-    in_estimate, in_width = (q.lift(error[q.rounds]) for error in q.scene.ageing.worst_score_errors())
+    in_estimate, in_width = (q.lift(error[q.rounds]) for error in q.facts.ageing.worst_score_errors())
     rounding = 2 * q.held[1].pick(q.chosen) * (in_estimate + q.held_radius * in_width)
-    return q.scene.root_tolerance.allowed(size, rounding), size
+    return q.facts.root_tolerance.allowed(size, rounding), size
 
 
 @_choice.claim(needs=(_CURVED,))
 def choice_in_a_curved_set(q: Quantities) -> Comparison:
     """the best score and the played one"""
     played, gap, (allowed, size) = q.held_played_score, q.held_shortfall, _curved_allowance(q)
-    return (gap <= allowed).between(played + gap, played, size, q.scene.root_tolerance.seen(allowed, size))
+    return (gap <= allowed).between(played + gap, played, size, q.facts.root_tolerance.seen(allowed, size))
 
 
 @_choice.claim(needs=(logged("scores"),), tightness=None)
 def choice_by_logged_scores(q: Quantities) -> Comparison:
     """the best of the code's own logged scores and that of the action that it played"""
     values, broken = q.logged("scores")
-    given, tolerance = q.lift(values), q.scene.root_tolerance
+    given, tolerance = q.lift(values), q.facts.root_tolerance
     played, gap = given.pick(q.chosen), given.lead_over(q.chosen, None)
     # Its own scores need no allowance for rounding. The floor is for libraries that break ties by noise.
     size = abs(played).maximum(abs(played + gap)).maximum(_played_size(q))
     near = (gap <= size * tolerance.floor).between(played + gap, played, size, tolerance.floor)
-    return near.granted(broken.any(axis=0))
+    return near.granted(np.asarray(broken.any(axis=0)))
 
 
 @_choice.claim(needs=(_FIRST_OF_TIES,), tightness=None)
 def first_of_ties(q: Quantities) -> Comparison:
     """no earlier action has exactly the played one's score"""
-    earlier = np.arange(q.scene.batch.actions.shape[1])[:, None] < q.chosen
+    earlier = np.arange(q.facts.batch.actions.shape[1])[:, None] < q.chosen
     return (abs(q.held_scores - q.held_played_score) <= 0).negated().granted(~earlier | _is_no_rival(q))
 
 
@@ -102,7 +102,7 @@ def _far_apart(q: Quantities) -> Comparison:
     played, least = q.held_played_score, q.held_scores.least()
     # No score's size exceeds this, since |⟨θ̂, a⟩| ≤ |U| + the bonus.
     largest = abs(played + q.held_shortfall).maximum(abs(least)) + 2 * q.held_radius * q.held[1].largest()
-    largest = largest + q.lift(q.scene.ageing.typical_reward.max())
+    largest = largest + q.lift(q.facts.ageing.typical_reward.max())
     quick = played - least <= largest * q.lift(2 * _share(q))
     return replace(quick, holds=np.zeros_like(quick.holds))
 
@@ -114,7 +114,7 @@ _indifferent = check("condition", "indifferent", "every offered action would hav
 @_indifferent.claim(needs=(_LISTED,), quick=_far_apart)
 def indifferent(q: Quantities) -> Comparison:
     """the scores are within their leeways of one another"""
-    if not q.scene.tolerance.cap:  # one score alone is then its own rival, which intervals cannot see
+    if not q.facts.tolerance.cap:  # one score alone is then its own rival, which intervals cannot see
         return abs(q.held_scores - q.held_played_score).where(~_is_no_rival(q), 0) <= 0
     leeway = _leeways(q, scores.sizes(q))
     return (q.held_scores - leeway).largest() <= (q.held_scores + leeway).least()
@@ -129,10 +129,10 @@ def indifferent_in_a_curved_set(q: Quantities) -> Comparison:
 @check("implementation", "in_action_set", "the played action lies in its set", COMPACT_SET)
 def in_action_set(q: Quantities) -> Comparison:
     """its distance from the set, on the set's own scale, and 0"""
-    geometry, digits = q.scene.geometry, q.settings.printed_digits
-    share = q.scene.tolerance.share(np.zeros(len(q.index)))
+    geometry, digits = q.facts.geometry, q.settings.printed_digits
+    share = q.facts.tolerance.share(np.zeros(len(q.index)))
     if digits is not None:
         blur = printing_errors(nearest_floats(geometry.as_logged(slice(None), 0)), digits)[q.rounds]
-        share = q.scene.tolerance.share(known(2 * (blur / geometry.extents(q.index)).sum(axis=1)))
+        share = q.facts.tolerance.share(known(2 * (blur / geometry.extents(q.index)).sum(axis=1)))
     distance = q.source.adopt(geometry.outside(q.index))
     return (distance <= q.lift(share)).between(distance, q.lift(0), q.lift(1), share)

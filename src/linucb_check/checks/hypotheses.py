@@ -7,9 +7,9 @@ from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import DELTA, OFFER, RADIUS, STAR, Need, check, rule, setting
 
-_FIRST_ROUND = Need("", lambda scene: scene.block.start == 0 and scene.block.after == scene.block.after[0])
-_ROUNDED = Need("a dtype", lambda scene: with_rounding(Fraction(1), scene.settings, 1) > 1)
-_BATCHED = Need("`update`", lambda scene: scene.block.batched)
+_FIRST_ROUND = Need("", lambda facts: facts.block.start == 0 and facts.block.after == facts.block.after[0])
+_ROUNDED = Need("a dtype", lambda facts: with_rounding(Fraction(1), facts.settings, 1) > 1)
+_BATCHED = Need("`update`", lambda facts: facts.block.batched)
 _OWN_RADIUS = rule("fixed", "logged")
 
 
@@ -23,7 +23,7 @@ def feature_norm(q: Quantities) -> Comparison:
 @check("hypothesis", "parameter_norm", "‖θ*‖ ≤ m2", STAR, setting("m2"), _FIRST_ROUND)
 def parameter_norm(q: Quantities) -> Comparison:
     """‖θ*‖² ≤ m2²"""
-    return q.lift(q.scene.star_squared) <= q.allowed_m2**2
+    return q.lift(q.facts.star_squared) <= q.allowed_m2**2
 
 
 @check("hypothesis", "range", "the offered means differ by at most 1", STAR, OFFER)
@@ -38,7 +38,7 @@ def _covers(q: Quantities, rho: Num) -> Comparison:
     if q.settings.radius_rule == "fixed":
         return rho <= with_rounding(q.settings.alpha or Fraction(0), q.settings, 1)
     printing = printing_unit(q.settings)
-    return rho <= q.radius * (q.lift(q.scene.ageing.radius_share[q.rounds]) + (1 + 10 * printing)) + printing
+    return rho <= q.radius * (q.lift(q.facts.ageing.radius_share[q.rounds]) + (1 + 10 * printing)) + printing
 
 
 @check("hypothesis", "radius", "β_t ≥ ρ_t²", DELTA)
@@ -74,7 +74,7 @@ def fresh_radius(q: Quantities) -> Comparison:
 @check("rounding", "unrounded_parameter_norm", "‖θ*‖ ≤ m2", STAR, DELTA, _ROUNDED)
 def unrounded_parameter_norm(q: Quantities) -> Comparison:
     """‖θ*‖² ≤ m2²"""
-    return q.given(q.scene.star_squared <= (q.settings.m2 or 0) ** 2)
+    return q.given(q.facts.star_squared <= (q.settings.m2 or 0) ** 2)
 
 
 @check("rounding", "unrounded_range", "the offered means differ by at most 1", STAR, OFFER, _ROUNDED)
@@ -83,7 +83,7 @@ def unrounded_range(q: Quantities) -> Comparison:
     return q.mean_range <= 1
 
 
-_ROUNDED_RADIUS = Need("a rounded radius", lambda scene: _ROUNDED.met(scene) or scene.settings.radius_rule == "logged")
+_ROUNDED_RADIUS = Need("a rounded radius", lambda facts: _ROUNDED.met(facts) or facts.settings.radius_rule == "logged")
 
 
 @check("rounding", "unrounded_radius", "β_t ≥ ρ_t²", STAR, DELTA, _OWN_RADIUS, _ROUNDED_RADIUS)

@@ -2,13 +2,13 @@
 
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.checks.quantities import Quantities
-from linucb_check.checks.registry import COMPACT_SET, EVERY_OFFER, OFFER, RADIUS, STAR, check, rule
-from linucb_check.replay.identities import Eliminated
+from linucb_check.checks.registry import COMPACT_SET, EVERY_OFFER, OFFER, RADIUS, STAR, Premises, check, rule
+from linucb_check.checks.terms import Terms
+from linucb_check.enclose.identities import Eliminated
 
-_CONTAINMENT = ("confidence", "radius", "fresh_radius", "unrounded_parameter_norm", "unrounded_radius")
-_ROUND = ("containment", "choice")
-_CLIPPED = (*_ROUND, "range", "radius_floor", "unrounded_range")
+_CONTAINMENT: Premises = ("confidence", "radius", "fresh_radius", "unrounded_parameter_norm", "unrounded_radius")
+_ROUND: Premises = ("containment", "choice")
+_CLIPPED: Premises = (*_ROUND, "range", "radius_floor", "unrounded_range")
 
 
 @check("lemma", "pivots", "all d pivots exist and are nonzero").claim(identity=True, tightness=None)
@@ -33,7 +33,7 @@ def determinant(e: Eliminated) -> FloatArray:
 
 
 @_determinant.claim(tightness=None)
-def determinant_floor(q: Quantities) -> Comparison:
+def determinant_floor(q: Terms) -> Comparison:
     """0 ≤ log(D_t/λ^d)"""
     return q.log_ratio >= 0
 
@@ -48,23 +48,19 @@ _beta_monotone = check("lemma", "beta_monotone", "β_{t−1} ≤ β_t", RADIUS, 
 
 
 @_beta_monotone.claim(needs=(rule("theorem"),), tightness="gap")
-def determinant_grows(q: Quantities) -> Comparison:
+def determinant_grows(q: Terms) -> Comparison:
     """0 ≤ log(D_t/D_{t−1})"""
     return q.log_growth >= 0
 
 
 @_beta_monotone.claim(needs=(rule("fixed", "logged"),))
-def radius_grows(q: Quantities) -> Comparison:
+def radius_grows(q: Terms) -> Comparison:
     """√β_{t−1} ≤ √β_t"""
-    if q.settings.radius_rule == "fixed":
-        return q.given(True)
-    radii, is_beta = q.scene.radii, q.scene.is_beta
-    unchanged = (radii[:-1] == radii[1:]) & (is_beta[:-1] == is_beta[1:])
-    return (q.logged_radius(offset=0) <= q.radius).granted(unchanged[q.rounds])
+    return (q.earlier_radius <= q.radius).granted(q.same_radius)
 
 
 @check("lemma", "containment", "e_t ≤ √β_t", STAR, RADIUS, premises=_CONTAINMENT)
-def containment(q: Quantities) -> Comparison:
+def containment(q: Terms) -> Comparison:
     """e_t ≤ √β_t"""
     return q.error <= q.radius
 
@@ -73,19 +69,19 @@ _optimism = check("lemma", "optimism", "⟨θ*, a⟩ ≤ U_t(a)", STAR, RADIUS, 
 
 
 @_optimism.claim(tightness="gap")
-def optimism(q: Quantities) -> Comparison:
+def optimism(q: Terms) -> Comparison:
     """⟨θ*, a⟩ ≤ U_t(a)"""
     return q.means <= q.scores
 
 
 @_optimism.claim(needs=(COMPACT_SET,), tightness=None)
-def optimism_over_a_set(q: Quantities) -> Comparison:
+def optimism_over_a_set(q: Terms) -> Comparison:
     """max⟨θ* − θ̂, a⟩/√(aᵀWa) ≤ √β_t"""
     return q.error_in_cone <= q.radius
 
 
 @check("lemma", "best_mean", "max⟨θ*, a⟩ ≤ U_t(A_t) + s_t", STAR, RADIUS, OFFER, premises=_ROUND).claim(tightness="gap")
-def best_mean(q: Quantities) -> Comparison:
+def best_mean(q: Terms) -> Comparison:
     """max⟨θ*, a⟩ ≤ U_t(A_t) + s_t"""
     return q.best_mean <= q.played_score + q.slack
 
@@ -96,7 +92,7 @@ _lower_bound = check(
 
 
 @_lower_bound.claim(tightness="gap")
-def lower_bound(q: Quantities) -> Comparison:
+def lower_bound(q: Terms) -> Comparison:
     """U_t(A_t) − 2√β_t√u_t ≤ ⟨θ*, A_t⟩"""
     return q.played_score - q.double_bonus <= q.played_mean
 
@@ -105,25 +101,25 @@ _round_regret = check("lemma", "round_regret", "0 ≤ r_t ≤ 2√β_t√u_t + s
 
 
 @_round_regret.claim(tightness=None)
-def regret_is_not_negative(q: Quantities) -> Comparison:
+def regret_is_not_negative(q: Terms) -> Comparison:
     """0 ≤ r_t"""
     return q.regret >= 0
 
 
 @_round_regret
-def round_regret(q: Quantities) -> Comparison:
+def round_regret(q: Terms) -> Comparison:
     """r_t ≤ 2√β_t√u_t + s_t"""
     return q.regret <= q.double_bonus + q.slack
 
 
 @check("lemma", "clipped_regret", "r̃_t ≤ 2√B_t·min{1, √u_t}", STAR, RADIUS, OFFER, premises=_CLIPPED)
-def clipped_regret(q: Quantities) -> Comparison:
+def clipped_regret(q: Terms) -> Comparison:
     """r̃_t ≤ 2√B_t·min{1, √u_t}"""
     return q.net_regret <= 2 * q.top_radius * q.width.minimum(1)
 
 
 @check("lemma", "squared_regret", "r̃_t² ≤ 4B_t·min{1, u_t}", STAR, RADIUS, OFFER, premises=_CLIPPED)
-def squared_regret(q: Quantities) -> Comparison:
+def squared_regret(q: Terms) -> Comparison:
     """r̃_t² ≤ 4B_t·min{1, u_t}"""
     return q.net_regret * q.net_regret <= 4 * q.top_beta * q.clipped_u
 
@@ -135,20 +131,20 @@ _cauchy_schwarz = check(
 
 
 @_cauchy_schwarz.claim(tightness=None)
-def root_mean_square(q: Quantities) -> Comparison:
+def root_mean_square(q: Terms) -> Comparison:
     """R_t² ≤ t·Σr²"""
-    one_term = q.index + q.block.start == 0  # then both sides are r², and no precision would separate them
-    return (q.total_regret * q.total_regret <= q.t * q.total_squared_regret).granted(one_term)
+    # In round 1 both sides are r², and no precision would separate them.
+    return (q.total_regret * q.total_regret <= q.t * q.total_squared_regret).granted(q.is_first_round)
 
 
 @_cauchy_schwarz.claim(long_sum=True)
-def cauchy_schwarz(q: Quantities) -> Comparison:
+def cauchy_schwarz(q: Terms) -> Comparison:
     """R_t ≤ S_t + 2√(t·B_t·Σmin{1, u})"""
     return q.total_regret <= q.potential_bound
 
 
 @check("lemma", "potential", "Σmin{1, u} ≤ 2·log(D_t/D_0)").claim(long_sum=True)
-def potential(q: Quantities) -> Comparison:
+def potential(q: Terms) -> Comparison:
     """Σmin{1, u} ≤ 2·log(D_t/D_0)"""
     return q.potential <= 2 * q.log_ratio
 
@@ -159,19 +155,19 @@ _regret_bound = check(
 
 
 @_regret_bound.claim(long_sum=True)
-def regret_bound(q: Quantities) -> Comparison:
+def regret_bound(q: Terms) -> Comparison:
     """R_t ≤ S_t + √(8t·B_t·log(D_t/D_0))"""
     return q.total_regret <= q.regret_bound
 
 
 @_regret_bound.claim(long_sum=True, tightness=None, without_slack=True)
-def bare_regret_bound(q: Quantities) -> Comparison:
+def bare_regret_bound(q: Terms) -> Comparison:
     """R_t ≤ √(8t·B_t·log(D_t/D_0))"""
     return q.total_regret <= q.bare_regret_bound
 
 
 @check("lemma", "trace_bound", "log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))", premises=("feature_norm",), so_far=True)
-def trace_bound(q: Quantities) -> Comparison:
+def trace_bound(q: Terms) -> Comparison:
     """log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))"""
     return (q.log_ratio <= q.trace_bound).settled(q.isotropic)
 
@@ -187,12 +183,12 @@ _final_bound = check(
 
 
 @_final_bound.claim(long_sum=True)
-def final_bound(q: Quantities) -> Comparison:
+def final_bound(q: Terms) -> Comparison:
     """R_t ≤ S_t + √(8d·t·B_t·log(1 + tL²/(dλ)))"""
     return q.total_regret <= q.final_bound
 
 
 @_final_bound.claim(long_sum=True, tightness=None, without_slack=True)
-def bare_final_bound(q: Quantities) -> Comparison:
+def bare_final_bound(q: Terms) -> Comparison:
     """R_t ≤ √(8d·t·B_t·log(1 + tL²/(dλ)))"""
     return q.total_regret <= q.bare_final_bound

@@ -8,17 +8,17 @@ from linucb_check.allowance.rule import Tolerance, known, matrix_size, printing_
 from linucb_check.arithmetic.comparison import Comparison, Flags, Num
 from linucb_check.arithmetic.floats import nearest_floats
 from linucb_check.checks import scores
+from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import RADIUS, Need, check, logged, rule
-from linucb_check.replay.scene import Scene
 from linucb_check.trace.batch import Indices
 
 
 def _printing(q: Quantities, name: str) -> Any:
     """What each logged number may have lost in print. `rtol` replaces that too."""
-    if q.settings.printed_digits is None or q.scene.tolerance.is_fixed:
+    if q.settings.printed_digits is None or q.facts.tolerance.is_fixed:
         return None
-    values = nearest_floats(q.scene.batch.logged[name].values)
+    values = nearest_floats(q.facts.batch.logged[name].values)
     return np.moveaxis(printing_errors(values, q.settings.printed_digits)[q.rounds], 0, -1)
 
 
@@ -48,14 +48,14 @@ def _held(q: Quantities) -> Indices:
 
 
 def _step(q: Quantities, name: str) -> Comparison:
-    steps = q.scene.steps[name]
+    steps = q.facts.steps[name]
     value = q.lift(q.logged(name)[0])
     expected, allowed, size = (q.lift(x[..., q.rounds]) for x in (steps.expected, steps.allowed, steps.size))
     return (abs(value - expected) <= allowed).between(value, expected, size, None)
 
 
 def _after_another(name: str) -> Need:
-    return Need("", lambda scene: name in scene.steps and scene.steps[name].judged)
+    return Need("", lambda facts: name in facts.steps and facts.steps[name].judged)
 
 
 _logged_V = check("implementation", "logged_V", "the logged V is V_t", logged("V"))
@@ -64,8 +64,8 @@ _logged_V = check("implementation", "logged_V", "the logged V is V_t", logged("V
 @_logged_V
 def logged_V(q: Quantities) -> Comparison:
     """the logged and the true V"""
-    true, share = q.source.of_states("V", _held(q)), q.scene.ageing.summing_share(_held(q))
-    return _by_share(q, "V", true, matrix_size(true), q.scene.tolerance.share(share))
+    true, share = q.source.of_states("V", _held(q)), q.facts.ageing.summing_share(_held(q))
+    return _by_share(q, "V", true, matrix_size(true), q.facts.tolerance.share(share))
 
 
 @_logged_V.claim(needs=(_after_another("V"),), tightness=None)
@@ -80,9 +80,9 @@ _logged_b = check("implementation", "logged_b", "the logged b is b_t", logged("b
 @_logged_b
 def logged_b(q: Quantities) -> Comparison:
     """the logged and the true b"""
-    true, ageing = q.source.of_states("b", _held(q)), q.scene.ageing
+    true, ageing = q.source.of_states("b", _held(q)), q.facts.ageing
     size = abs(true).maximum(q.lift(ageing.mass[:, _held(q)]))
-    return _by_error(q, "b", true, size, q.scene.tolerance, q.lift(ageing.b_error(_held(q))))
+    return _by_error(q, "b", true, size, q.facts.tolerance, q.lift(ageing.b_error(_held(q))))
 
 
 @_logged_b.claim(needs=(_after_another("b"),), tightness=None)
@@ -94,7 +94,7 @@ def step_of_b(q: Quantities) -> Comparison:
 @check("implementation", "logged_W", "the logged W is W_t", logged("W"))
 def logged_W(q: Quantities) -> Comparison:
     """the logged and the true W"""
-    true, shares, tolerance = q.source.of_states("W", _held(q)), q.scene.ageing.W_shares(_held(q)), q.scene.tolerance
+    true, shares, tolerance = q.source.of_states("W", _held(q)), q.facts.ageing.W_shares(_held(q)), q.facts.tolerance
     is_floor = shares.max() ** 2 <= tolerance.floor
     return _by_share(q, "W", true, matrix_size(true), tolerance.share(0 if is_floor else shares[:, None] * shares))
 
@@ -102,8 +102,8 @@ def logged_W(q: Quantities) -> Comparison:
 _logged_det = check("implementation", "logged_det", "the logged determinant is D_t", logged("det", "logdet"))
 
 
-def impossible_det(values: Any, scene: Scene) -> Flags:
-    return values <= 0 if scene.settings.printed_digits is None else values < 0
+def impossible_det(values: Any, facts: Facts) -> Flags:
+    return values <= 0 if facts.settings.printed_digits is None else values < 0
 
 
 def _log_det(q: Quantities) -> Num:
@@ -115,8 +115,8 @@ def logged_det(q: Quantities) -> Comparison:
     """the logarithms of the logged and the true det"""
     values, broken = q.logged("det")
     broken, share = (
-        broken | impossible_det(values, q.scene),
-        q.scene.tolerance.share(q.scene.ageing.logdet_error(_held(q))),
+        broken | impossible_det(values, q.facts),
+        q.facts.tolerance.share(q.facts.ageing.logdet_error(_held(q))),
     )
     printed_zero = np.zeros_like(broken)
     if (printing := _printing(q, "det")) is not None:
@@ -133,16 +133,16 @@ def logged_det(q: Quantities) -> Comparison:
 @_logged_det.claim(needs=(logged("logdet"),))
 def logged_logdet(q: Quantities) -> Comparison:
     """the logged and the true logdet"""
-    true, rounding = _log_det(q), q.lift(q.scene.ageing.logdet_error(_held(q)))
-    return _by_error(q, "logdet", true, abs(true).maximum(1), q.scene.root_tolerance, rounding, q.lift(1))
+    true, rounding = _log_det(q), q.lift(q.facts.ageing.logdet_error(_held(q)))
+    return _by_error(q, "logdet", true, abs(true).maximum(1), q.facts.root_tolerance, rounding, q.lift(1))
 
 
 @check("implementation", "logged_theta", "the logged theta is θ̂_t", logged("theta"))
 def logged_theta(q: Quantities) -> Comparison:
     """the logged and the true theta"""
-    true, ageing = q.source.of_states("theta", _held(q)), q.scene.ageing
+    true, ageing = q.source.of_states("theta", _held(q)), q.facts.ageing
     size = abs(true).maximum(q.lift(ageing.theta_size(_held(q))))
-    return _by_error(q, "theta", true, size, q.scene.tolerance, q.lift(ageing.theta_error(_held(q))), abs(true))
+    return _by_error(q, "theta", true, size, q.facts.tolerance, q.lift(ageing.theta_error(_held(q))), abs(true))
 
 
 _logged_beta = check(
@@ -152,8 +152,8 @@ _logged_beta = check(
 
 def _radius_share(q: Quantities, power: int) -> Any:
     if q.settings.radius_rule == "fixed":
-        return q.scene.tolerance.share(0)
-    return q.scene.root_tolerance.share(power * q.scene.ageing.radius_share[q.rounds])
+        return q.facts.tolerance.share(0)
+    return q.facts.root_tolerance.share(power * q.facts.ageing.radius_share[q.rounds])
 
 
 @_logged_beta.claim(needs=(logged("radius"),))
@@ -172,7 +172,7 @@ def logged_beta(q: Quantities) -> Comparison:
 @check("implementation", "logged_scores", "the logged scores are U_t", logged("scores"), RADIUS)
 def logged_scores(q: Quantities) -> Comparison:
     """the logged and the true scores"""
-    size, tolerance = scores.sizes(q), q.scene.root_tolerance
+    size, tolerance = scores.sizes(q), q.facts.root_tolerance
     if (zero := q.block.offers.zero) is not None:  # noise that breaks ties needs some size to be a share of
         size = size.where(~zero[:, q.rounds], size.largest())
     return _by_error(q, "scores", q.held_scores, size, tolerance, scores.rounding(q, tolerance))

@@ -1,20 +1,27 @@
 """What a check is: a statement, the claims that make it up, what it needs from a trace, and its premises."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from linucb_check.replay.scene import Scene
+from linucb_check.checks.facts import Facts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A `rounding` condition is the form of a hypothesis with no allowance: a lemma that it alone excuses still passes.
 Group = Literal["hypothesis", "lemma", "implementation", "condition", "rounding"]
+_REPORTED = ("hypothesis", "lemma", "implementation")
+Premise = Literal[
+    "feature_norm", "range", "radius", "confidence", "containment", "choice",
+    "rule_not_logged", "radius_floor", "fresh_radius",
+    "unrounded_parameter_norm", "unrounded_range", "unrounded_radius",
+]  # fmt: skip
+Premises = tuple[Premise, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Need:
     lacking: str  # what to tell the user when no round has it
-    met: Callable[[Scene], Any]  # a bool, or one for each round
+    met: Callable[[Facts], Any]  # a bool, or one for each round
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +40,7 @@ class Claim:
 
     @property
     def text(self) -> str:
-        return (self.evaluate.__doc__ or "").splitlines()[0].rstrip(".")
+        return (self.evaluate.__doc__ or "the claim").partition("\n")[0].rstrip(".")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,7 @@ class Check:
     group: Group
     statement: str
     needs: tuple[Need, ...] = ()
-    premises: tuple[str, ...] = ()
+    premises: Premises = ()
     so_far: bool = False  # the premises must have held in rounds 1..t
     claims: list[Claim] = field(default_factory=list)
 
@@ -59,31 +66,41 @@ class Check:
         return self.claim()(function)
 
 
+class Checks:
+    """What an audit decides. `reported` are the checks of its report; the others are only premises, or counted."""
+
+    def __init__(self, checks: Iterable[Check]) -> None:
+        self.all = {check.id: check for check in checks}
+        self.reported = {c.id: c for group in _REPORTED for c in self.all.values() if c.group == group}
+        self.identities = [claim.evaluate for c in self.reported.values() for claim in c.claims if claim.identity]
+
+
 REGISTERED: dict[str, Check] = {}
 
 
-def check(group: Group, id: str, statement: str, *needs: Need, **options: Any) -> Check:
-    REGISTERED[id] = Check(id, group, statement, needs, **options)
+def check(group: Group, id: str, statement: str, *needs: Need, premises: Premises = (), so_far: bool = False) -> Check:
+    """Register a check, which every later audit decides."""
+    REGISTERED[id] = Check(id, group, statement, needs, premises, so_far)
     return REGISTERED[id]
 
 
 def setting(name: str) -> Need:
-    return Need(f"`{name}`", lambda scene: getattr(scene.settings, name) is not None)
+    return Need(f"`{name}`", lambda facts: getattr(facts.settings, name) is not None)
 
 
 def logged(*names: str) -> Need:
-    def present(scene: Scene) -> Any:
-        return sum(scene.batch.logged[name].present for name in names if name in scene.batch.logged) > 0
+    def present(facts: Facts) -> Any:
+        return sum(facts.batch.logged[name].present for name in names if name in facts.batch.logged) > 0
 
     return Need("a logged " + " or ".join(f"`{name}`" for name in names), present)
 
 
 def rule(*names: str) -> Need:
-    return Need(f"the radius rule {' or '.join(names)}", lambda scene: scene.settings.radius_rule in names)
+    return Need(f"the radius rule {' or '.join(names)}", lambda facts: facts.settings.radius_rule in names)
 
 
 STAR, DELTA = setting("theta_star"), setting("delta")
-RADIUS = Need("`alpha` or `delta`", lambda scene: scene.settings.radius_rule is not None)
-OFFER = Need("the offered actions", lambda scene: scene.batch.offered)
-EVERY_OFFER = Need("the offered actions of every round", lambda scene: scene.offered_so_far)
-COMPACT_SET = Need("an `action_set`", lambda scene: scene.has_set)
+RADIUS = Need("`alpha` or `delta`", lambda facts: facts.settings.radius_rule is not None)
+OFFER = Need("the offered actions", lambda facts: facts.batch.offered)
+EVERY_OFFER = Need("the offered actions of every round", lambda facts: facts.offered_so_far)
+COMPACT_SET = Need("an `action_set`", lambda facts: facts.has_set)

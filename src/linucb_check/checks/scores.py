@@ -4,7 +4,7 @@ import numpy as np
 
 from linucb_check.allowance.rule import Tolerance, known, score_size
 from linucb_check.arithmetic.comparison import Num
-from linucb_check.arithmetic.floats import FloatArray, Rough
+from linucb_check.arithmetic.floats import FloatArray, as_num
 from linucb_check.checks.quantities import Quantities
 from linucb_check.trace.batch import Indices
 
@@ -14,31 +14,31 @@ def _states(q: Quantities) -> Indices:
 
 
 def sizes(q: Quantities) -> Num:
-    ageing, states = q.scene.ageing, _states(q)
+    ageing, states = q.facts.ageing, _states(q)
     rewards = q.lift(ageing.reward_norm[states]), q.lift(ageing.typical_reward[states])
     return q.on_offer(score_size(*q.held, q.held_radius, *rewards))
 
 
 def are_sharp(q: Quantities, share: float) -> bool:
     """Whether rounding surely explains less than that share of any score's size. Sound float64 runs stop here."""
-    widths, updates = q.held[1].bounds().hi, q.scene.ageing.updates[_states(q)]
+    widths, updates = q.held[1].bounds().hi, q.facts.ageing.updates[_states(q)]
     widths = widths if q.block.disjoint else widths.max(axis=0)
-    return q.scene.ageing.scores_are_sharp(share, float(np.sqrt((widths * widths * updates).max())))
+    return q.facts.ageing.scores_are_sharp(share, float(np.sqrt((widths * widths * updates).max())))
 
 
 def rounding(q: Quantities, tolerance: Tolerance) -> Num | None:
     """None where it cannot matter."""
     if tolerance.is_fixed or are_sharp(q, tolerance.floor / 2):
         return None
-    in_estimate, in_width = (q.lift(error[:, q.rounds]) for error in q.scene.ageing.score_errors)
+    in_estimate, in_width = (q.lift(error[:, q.rounds]) for error in q.facts.ageing.score_errors)
     return q.on_offer(in_estimate + q.held_radius * in_width)
 
 
 def rough_rounding_share(q: Quantities) -> FloatArray:
     """In each round, the largest of `rounding` over `sizes`, in plain floats."""
-    ageing, states, radius = q.scene.ageing, _states(q), q.held_radius.bounds().hi
-    rough = (part.bounds().hi.view(Rough) for part in q.held)
-    size = score_size(*rough, radius, ageing.reward_norm[states], ageing.typical_reward[states])
+    ageing, states, radius = q.facts.ageing, _states(q), q.held_radius.bounds().hi
+    estimate, width = (as_num(part.bounds().hi) for part in q.held)
+    size = score_size(estimate, width, radius, ageing.reward_norm[states], ageing.typical_reward[states])
     in_estimate, in_width = (error[:, q.rounds] for error in ageing.score_errors)
     shares, rivals = np.asarray((in_estimate + radius * in_width) / size), q.block.offers.rivals
     return known(np.fmax.reduce(shares if rivals is None else shares * rivals[:, q.rounds]))

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from linucb_check import __version__
 from linucb_check.errors import InputError
+from linucb_check.system.version import VERSION
 
 
 class _BadInput(click.ClickException):
@@ -40,7 +40,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(__version__, prog_name="linucb-check")
+@click.version_option(VERSION, prog_name="linucb-check")
 def main() -> None:
     """Check LinUCB runs, and every step of their regret proof, in verified arithmetic.
 

@@ -8,7 +8,7 @@ import click
 
 from linucb_check.cli.settings import NUMBER, Command, JsonLike
 from linucb_check.errors import InputError
-from linucb_check.loading import load_callable
+from linucb_check.system.loading import load_callable
 
 _BANDIT = [
     click.option("--dim", type=int, help="Features of an action.  [default: 5]"),

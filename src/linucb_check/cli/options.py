@@ -11,7 +11,7 @@ import click
 from linucb_check.cli.settings import NUMBER
 
 if TYPE_CHECKING:
-    from linucb_check.report import Report
+    from linucb_check.report.report import Report
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -77,6 +77,6 @@ def echo(text: str) -> None:
 
 
 def show(report: "Report") -> None:
-    from linucb_check.views.terminal import as_text
+    from linucb_check.report.views.terminal import as_text
 
     echo(as_text(report, terminal=sys.stdout.isatty()))

@@ -8,7 +8,7 @@ import click
 from linucb_check.errors import InputError
 
 if TYPE_CHECKING:
-    from linucb_check.trace import Trace
+    from linucb_check.formats import Trace
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -23,23 +23,18 @@ class JsonLike(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         if not isinstance(value, str):
             return value
         if self.name == "number" or value.lstrip().startswith(("[", "{")):
-            return _json_or_text(value)
-        rows = [[_json_or_text(item) for item in row.replace(",", " ").split()] for row in value.split(";")]
+            return _parsed(value)
+        rows = [[_parsed(item) for item in row.replace(",", " ").split()] for row in value.split(";")]
         return rows if len(rows) > 1 or self.name == "rows" else rows[0]
 
 
-def _json_or_text(text: str) -> Any:
-    from linucb_check.trace.text import parse_json
+def _parsed(text: str) -> Any:
+    """Text that is neither stays as it is, for the setting to refuse in its own words."""
+    from linucb_check.trace.numbers import as_written, parse_json
 
     try:
-        value = parse_json(text)
+        return parse_json(text) if text.lstrip().startswith(("[", "{")) else as_written(text.strip())
     except InputError:
-        pass
-    else:
-        return text if value is None else value
-    try:
-        return float(text)  # .5 and 1. are not JSON, but are meant as floats
-    except ValueError:
         return text
 
 
@@ -103,6 +98,6 @@ def trace_options(command: Command) -> Command:
 
 def open_trace(path: str, **options: Any) -> "Trace":
     """The trace at `path`, or on standard input for "-". An option that is None was not given."""
-    from linucb_check.trace import read_trace
+    from linucb_check.formats import read_trace
 
     return read_trace(path, **options)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from linucb_check.cli.options import echo, progress_bar
 
 if TYPE_CHECKING:
-    from linucb_check.sweeps import Coverage, Summary
+    from linucb_check.experiments.sweeps import Coverage, Summary
 
 
 @contextmanager
 def sweep_options(scheduler: str | None, jobs: int | None) -> Iterator[dict[str, Any]]:
     """Where a sweep runs, and its progress bar on a terminal."""
-    from linucb_check.sweeps.workers import cluster
+    from linucb_check.experiments.sweeps.workers import cluster
 
     with cluster(scheduler) as executor, progress_bar(100) as advance:
 
@@ -40,7 +40,7 @@ def run_sweep(
     trace_options: Mapping[str, Any],
 ) -> int:
     """Audit the files and folders, print one summary, and return the exit code."""
-    from linucb_check.sweeps import audit_many
+    from linucb_check.experiments.sweeps import audit_many
 
     given = {name: value for name, value in {**trace_options, **audit_options}.items() if value is not None}
     with sweep_options(scheduler, jobs) as where:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from linucb_check.diagnosis import drift, rounding
-from linucb_check.diagnosis.comparison import Judge
-from linucb_check.diagnosis.evidence import Probes, Window, gather
-from linucb_check.diagnosis.explanation import Explanation, explain
+from linucb_check.diagnosis.accounts import Account, explain
+from linucb_check.diagnosis.evidence import Excerpt, Probes, gather
 from linucb_check.diagnosis.faults import FAULTS, Form
 from linucb_check.diagnosis.fitting import Search
+from linucb_check.diagnosis.judging import Judge
 from linucb_check.diagnosis.variant import Variant
-from linucb_check.results import Cause, CheckResult
-from linucb_check.trace import Trace
+from linucb_check.engine.findings import Cause, CheckResult
+from linucb_check.trace import Run
 
 __all__ = ["FAULTS", "diagnose"]
 
@@ -22,25 +22,24 @@ _RADII = {"radius", "beta"}
 _LARGEST_STATE = 2**22  # entries in the matrices of all arms together
 
 
-def diagnose(trace: Trace, checks: Mapping[str, CheckResult], rtol: float | None = None) -> list[Cause]:
+def diagnose(trace: Run, checks: Mapping[str, CheckResult], rtol: float | None = None) -> list[Cause]:
     """The faults that reproduce the rounds around the first failure. Empty when the cause is unknown."""
     failures = {name: check.first_round or 1 for name, check in checks.items() if check.verdict == "violated"}
     of_code = [first for name, first in failures.items() if name == "choice" or name.startswith("logged_")]
     own_radius = trace.settings.radius_rule == "logged"
     of_radius = [failures["radius"]] if own_radius and "radius" in failures else []
-    arms = (trace.settings.arms or 1) if trace.settings.model == "disjoint" else 1
-    if not of_code + of_radius or arms * trace.features**2 > _LARGEST_STATE:
+    if not of_code + of_radius or trace.settings.lanes * trace.features**2 > _LARGEST_STATE:
         return []
     causes: list[Cause] = []
     with np.errstate(all="ignore"):
         try:
-            window, probes = gather(trace, min(of_code + of_radius))
-            declared = replace(Variant.declared(trace.settings), constant_column=_constant_column(window))
-            judge = Judge(window, rtol, trace.settings.printed_digits)
+            excerpt, probes = gather(trace, min(of_code + of_radius))
+            declared = replace(Variant.declared(trace.settings), constant_column=_constant_column(excerpt))
+            judge = Judge(excerpt, rtol, trace.settings.printed_digits)
             if of_code:
                 names = set(probes.logged) - _RADII if own_radius else set(probes.logged)
                 causes += _causes(Search(judge, probes.only(names), declared), list(FAULTS))
-                causes = causes or _not_copied(window, probes, checks)
+                causes = causes or _not_copied(excerpt, probes, checks)
             if of_radius:  # the code's own radius is too small: is it the theorem's, got wrong?
                 search = Search(judge, probes.only(_RADII), replace(declared, rule="theorem"))
                 causes += _causes(search, ["beta_is_radius", "log_base", "sigma_missing", "sigma_differs"])
@@ -49,16 +48,16 @@ def diagnose(trace: Trace, checks: Mapping[str, CheckResult], rtol: float | None
     return list({cause.id: cause for cause in causes}.values())
 
 
-def _constant_column(window: Window) -> int | None:
-    first = window.actions[0, 0]
-    constant = np.flatnonzero((window.actions == first).all(axis=(0, 1)) & (first != 0))
+def _constant_column(excerpt: Excerpt) -> int | None:
+    first = excerpt.actions[0, 0]
+    constant = np.flatnonzero((excerpt.actions == first).all(axis=(0, 1)) & (first != 0))
     return int(constant[-1]) if len(constant) else None
 
 
 def _causes(search: Search, names: list[str]) -> list[Cause]:
     if not search.probes.logged or not len(search.wrong):
         return []
-    extent = _extent(search.judge.window, search.probes)
+    extent = _extent(search.judge.excerpt, search.probes)
     if found := explain(search, names):
         return [_cause(name, form, one, found, search, extent) for one in found for name, form in one.faults]
     if "lower_precision" in names and (says := rounding.lower_precision(search)):
@@ -72,22 +71,22 @@ def _causes(search: Search, names: list[str]) -> list[Cause]:
     return []
 
 
-def _not_copied(window: Window, probes: Probes, checks: Mapping[str, CheckResult]) -> list[Cause]:
+def _not_copied(excerpt: Excerpt, probes: Probes, checks: Mapping[str, CheckResult]) -> list[Cause]:
     """An array is the same in every probed round, is wrong in the first, and is right in some later round."""
     same = []
     for name in ("V", "b", "W", "theta"):
         logged, check = probes.logged.get(name), checks.get(f"logged_{name}")
         if logged and check is not None and 2 <= check.rounds_failing < check.rounds_judged:
-            values, rounds = logged.values[logged.present], window.rounds[probes.rows[logged.present]]
+            values, rounds = logged.values[logged.present], excerpt.rounds[probes.rows[logged.present]]
             if len(values) > 2 and check.first_round == rounds[0] and (values == values[0]).all():
                 same.append(name)
     if not same:
         return []
-    says = f"Nothing changes in {_extent(window, probes.only(set(same)))}, and the value is that of a later round"
+    says = f"Nothing changes in {_extent(excerpt, probes.only(set(same)))}, and the value is that of a later round"
     return [Cause("not_copied", f"{says}. {FAULTS['not_copied'].remedy}")]
 
 
-def _cause(name: str, form: Form, own: Explanation, found: list[Explanation], search: Search, extent: str) -> Cause:
+def _cause(name: str, form: Form, own: Account, found: list[Account], search: Search, extent: str) -> Cause:
     value, fitted = _fitted(form, own.variant, search)
     partners = [other for other, _ in own.faults if other != name]
     rivals = dict.fromkeys(other for one in found for other, _ in one.faults if other not in [name, *partners])
@@ -118,11 +117,11 @@ def _fitted(form: Form, variant: Variant, search: Search) -> tuple[str, dict[str
     return words, {form.fitted: value}
 
 
-def _extent(window: Window, probes: Probes) -> str:
+def _extent(excerpt: Excerpt, probes: Probes) -> str:
     """Which fields were compared, and in which rounds."""
     fields = [f"`{name}`" for name in probes.logged if name != "choice"]
     parts = ["the choices"] * ("choice" in probes.logged) + [f"the logged {_listed(fields)}"] * bool(fields)
-    rounds = window.rounds[probes.rows]
+    rounds = excerpt.rounds[probes.rows]
     first, last = rounds[0], rounds[-1]
     if first == last:
         return f"{_listed(parts)} in round {first}"

@@ -1,4 +1,4 @@
-"""One pass over a trace keeps what the diagnosis needs: a bounded window around the first failure."""
+"""One pass over a trace keeps what the diagnosis needs: a bounded excerpt around the first failure."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,27 +7,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linucb_check.diagnosis.variant import Floats
-from linucb_check.trace import Trace
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.trace import Run
 from linucb_check.trace.batch import Batch, Flags, Indices, Logged
 
-_WINDOW_NUMBERS = 2**22  # features held in the window
+_EXCERPT_NUMBERS = 2**22  # features held in the excerpt
 _MATRIX_NUMBERS = 2**21  # entries of the matrices that one replay inverts
 
 
 @dataclass(frozen=True)
-class Window:
+class Excerpt:
     """Consecutive rounds in float64. The rounds before them survive only as sums."""
 
     start: int  # how many rounds came before
-    before: Floats  # (blocks, d + 2, d + 2): their Gram matrices of [features, 1, reward]
-    actions: Floats
+    before: FloatArray  # (blocks, d + 2, d + 2): their Gram matrices of [features, 1, reward]
+    actions: FloatArray
     count: Indices
     available: Flags
     chosen: Indices
-    reward: Floats
+    reward: FloatArray
     update: Flags
-    radius: Floats  # as logged, or 0
+    radius: FloatArray  # as logged, or 0
 
     @property
     def rounds(self) -> Indices:
@@ -36,7 +36,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Probes:
-    """The rounds of the window in which a replay is compared with the log."""
+    """The rounds of the excerpt in which a replay is compared with the log."""
 
     rows: Indices
     logged: dict[str, Logged]  # `choice` is a field too, and `det` is held as its logarithm
@@ -55,17 +55,17 @@ def breadth(features: int, blocks: int) -> int:
     return int(np.clip(_MATRIX_NUMBERS // (blocks * (features + 2) ** 2), 24, 600))
 
 
-def gather(trace: Trace, failure: int) -> tuple[Window, Probes]:
+def gather(trace: Run, failure: int) -> tuple[Excerpt, Probes]:
     """Read up to a little past round `failure`. Raises OverflowError for a number that float64 cannot hold."""
     settings, features = trace.settings, trace.features
-    blocks = settings.arms if settings.model == "disjoint" and settings.arms else 1
+    blocks = settings.lanes
     before, limit = np.zeros((blocks, features + 2, features + 2)), breadth(features, blocks)
     parts: list[dict[str, NDArray[Any]]] = []
     seen: dict[str, list[tuple[Indices, NDArray[Any]]]] = defaultdict(list)
     start = stop = refreshed = 0
     for batch in trace.batches():
         if not stop:
-            reach = int(np.clip(_WINDOW_NUMBERS // batch.actions[0].size // 2, limit, 8192))
+            reach = int(np.clip(_EXCERPT_NUMBERS // batch.actions[0].size // 2, limit, 8192))
             start, stop = max(failure - 1 - reach, 0), failure + reach
         low, high = np.clip([start - batch.start, stop - batch.start], 0, len(batch))
         _add_sums(before, batch, low)
@@ -79,13 +79,13 @@ def gather(trace: Trace, failure: int) -> tuple[Window, Probes]:
                 seen[name].append((batch.start + rows - start, logged.values[rows].astype(float)))
         if batch.start + len(batch) >= stop:
             break
-    window = Window(start, before, **{key: _join([part[key] for part in parts]) for key in parts[0]})
-    # A round whose scores date from before the window cannot be replayed.
-    earliest = 0 if refreshed == start else 1 + int(np.argmax(np.append(window.update, True)))
-    return window, _probes(seen, earliest, failure - 1 - start, limit)
+    excerpt = Excerpt(start, before, **{key: _join([part[key] for part in parts]) for key in parts[0]})
+    # A round whose scores date from before the excerpt cannot be replayed.
+    earliest = 0 if refreshed == start else 1 + int(np.argmax(np.append(excerpt.update, True)))
+    return excerpt, _probes(seen, earliest, failure - 1 - start, limit)
 
 
-def _add_sums(sums: Floats, batch: Batch, rounds: int) -> None:
+def _add_sums(sums: FloatArray, batch: Batch, rounds: int) -> None:
     chosen = batch.chosen[:rounds]
     rows = np.ones((rounds, sums.shape[-1]))
     rows[:, :-2], rows[:, -1] = batch.actions[np.arange(rounds), chosen], batch.reward[:rounds]

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.diagnosis.comparison import Comparison, Judge
+from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.evidence import Probes, breadth
+from linucb_check.diagnosis.judging import Fit, Judge
 from linucb_check.diagnosis.rerun import STATE, rerun
-from linucb_check.diagnosis.variant import Floats, Variant
+from linucb_check.diagnosis.variant import Variant
 from linucb_check.trace.batch import Indices
 
 _ROUND_PERIODS = (10, 5, 2, 4, 8, 16, 20, 32, 50, 100, 25, 64, 128, 200, 250, 256, 500, 512, 1000, 1024)
@@ -27,7 +28,7 @@ class Search:
     base: Variant
 
     @cached_property
-    def baseline(self) -> Comparison:
+    def baseline(self) -> Fit:
         return self.judge.compare(self.base, self.probes)
 
     @cached_property
@@ -42,8 +43,8 @@ class Search:
     @cached_property
     def effort(self) -> int:
         """How many replays of a few rounds one fit may take."""
-        window = self.judge.window
-        return breadth(window.actions.shape[2], len(window.before)) // 6
+        excerpt = self.judge.excerpt
+        return breadth(excerpt.actions.shape[2], len(excerpt.before)) // 6
 
     @cached_property
     def screened(self) -> Indices:
@@ -77,12 +78,12 @@ class Search:
             return
         if variant.logs_fresh_sums and not self.probes.logged.keys() & {"V", "b"}:
             return
-        last = self.judge.window.start + int(self.probes.rows[-1]) + 1
+        last = self.judge.excerpt.start + int(self.probes.rows[-1]) + 1
         yield from (replace(variant, period=period) for period in _PERIODS[: self.effort] if period <= last)
 
     def _refreshes(self, variant: Variant, switch: str) -> Iterator[Variant]:
         """A wrong state was not refreshed in its round, and wrong scores were not in the round before."""
-        rounds = self.judge.window.rounds[self.probes.rows]
+        rounds = self.judge.excerpt.rounds[self.probes.rows]
         stale = {
             int(t) - (name not in STATE)
             for name, wrong in self.baseline.wrong.items()
@@ -111,12 +112,12 @@ class Search:
 
     def _suspects(self, variant: Variant, probe: Probes) -> list[int]:
         """The latest rounds, after those whose action points along the error in the logged state."""
-        window, row = self.judge.window, int(probe.rows[0])
+        excerpt, row = self.judge.excerpt, int(probe.rows[0])
         rows = np.arange(row, -1, -1)
         name = next((name for name in ("V", "b", "W", "theta") if name in probe.logged), None)
         if name is None:
-            return window.rounds[rows[: self.effort // 2]].tolist()
-        replay = rerun(variant, window, probe)
+            return excerpt.rounds[rows[: self.effort // 2]].tolist()
+        replay = rerun(variant, excerpt, probe)
         V = replay.models.V[replay.after[0]]
         found = self.judge.compare(variant, probe)
         error = (found.residual[name] * found.size[name]).reshape(len(V), -1)
@@ -124,9 +125,9 @@ class Search:
         direction = V @ direction if name in ("W", "theta") else direction
         if variant.intercept != "none":
             direction = np.delete(direction, variant.intercept_column or 0)
-        played = window.actions[rows, window.chosen[rows]]
+        played = excerpt.actions[rows, excerpt.chosen[rows]]
         alignment = np.abs(played @ direction) / np.linalg.norm(played, axis=1)
-        return window.rounds[[*rows[:2], *rows[np.argsort(-alignment, kind="stable")[:2]]]].tolist()
+        return excerpt.rounds[[*rows[:2], *rows[np.argsort(-alignment, kind="stable")[:2]]]].tolist()
 
     def _numbers(self, variant: Variant, switch: str) -> Iterator[Variant]:
         """Fit on a few rounds, then again with some of the rounds that the fit gets wrong."""
@@ -134,7 +135,7 @@ class Search:
             return  # a fit of alpha covers it
         if switch == "sigma" and variant.rule != "theorem":
             return
-        first = self.judge.window.start + 1 + int(self.probes.rows[self.wrong[0]])
+        first = self.judge.excerpt.start + 1 + int(self.probes.rows[self.wrong[0]])
         # The search runs over a logarithm: of the value, or for γ of the rate of decay.
         start = -np.log(first + 20) if switch == "gamma" else np.log(getattr(variant, switch) or 1)
         best, used = start, self.screened
@@ -148,7 +149,7 @@ class Search:
         for _ in range(3 if self.numeric else 5):
             probes = self.probes.take(used)
 
-            def residual(position: float, probes: Probes = probes) -> Floats:
+            def residual(position: float, probes: Probes = probes) -> FloatArray:
                 found = self.judge.compare(at(position), probes).residual
                 parts = [part.ravel() for name, part in found.items() if (name == "choice") != self.numeric]
                 return np.clip(np.concatenate(parts), -1e6, 1e6)
@@ -169,7 +170,7 @@ def _set(variant: Variant, switch: str, value: Any) -> Variant:
     return replace(variant, **{switch: value})
 
 
-def _least_squares(residual: Callable[[float], Floats], position: float) -> float:
+def _least_squares(residual: Callable[[float], FloatArray], position: float) -> float:
     """Gauss–Newton in one variable, with secants for slopes and steps that are halved when they do harm."""
     here, step = residual(position), 0.1
     for attempt in range(30):
@@ -186,7 +187,7 @@ def _least_squares(residual: Callable[[float], Floats], position: float) -> floa
     return position
 
 
-def _bracket(gaps: Callable[[float], Floats], position: float, halvings: int) -> float:
+def _bracket(gaps: Callable[[float], FloatArray], position: float, halvings: int) -> float:
     """Close in on a place where no choice is wrong. Only there is the sum of the gaps flat."""
     loss = {place: gaps(place).sum() for place in position + np.array([0, -0.4, 0.4, -1, 1, -2.5, 2.5, -5, 5])}
     for _ in range(halvings):

@@ -1,11 +1,12 @@
-"""Replay the window under a variant, at the probed rounds only."""
+"""Replay the excerpt under a variant, at the probed rounds only."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from linucb_check.diagnosis.evidence import Probes, Window
-from linucb_check.diagnosis.variant import Floats, Models, Outlook, Variant
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.diagnosis.evidence import Excerpt, Probes
+from linucb_check.diagnosis.variant import Models, Outlook, Variant
 from linucb_check.trace.batch import Indices
 
 STATE = {"V", "b", "W", "theta", "det", "logdet"}
@@ -20,26 +21,26 @@ class Rerun:
     fresh: Indices  # the same without batching
 
 
-def rerun(variant: Variant, window: Window, probes: Probes) -> Rerun:
+def rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
     """Raises LinAlgError when the variant meets a singular matrix."""
     key = variant.learning()
-    result = probes.replays.pop(key, None) or _rerun(variant, window, probes)
+    result = probes.replays.pop(key, None) or _rerun(variant, excerpt, probes)
     probes.replays[key] = result
     if len(probes.replays) > _CACHED:
         del probes.replays[next(iter(probes.replays))]
     return result
 
 
-def _rerun(variant: Variant, window: Window, probes: Probes) -> Rerun:
+def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
     played = slice(int(probes.rows.max()) + 1)
-    chosen, rounds = window.chosen[played], window.rounds[played]
+    chosen, rounds = excerpt.chosen[played], excerpt.rounds[played]
     earlier = np.concatenate([chosen[:1], chosen[:-1]])
     block, rows = variant.rows(
-        rounds, window.actions[played], window.count[played], chosen, earlier, window.reward[played]
+        rounds, excerpt.actions[played], excerpt.count[played], chosen, earlier, excerpt.reward[played]
     )
-    before = window.before.sum(axis=0, keepdims=True) if variant.target == "all" else window.before
+    before = excerpt.before.sum(axis=0, keepdims=True) if variant.target == "all" else excerpt.before
 
-    # A state is a block and how many of the window's rows it has absorbed, packed as block·span + count.
+    # A state is a block and how many of the excerpt's rows it has absorbed, packed as block·span + count.
     span, order = len(chosen) + 1, np.argsort(block, kind="stable")
     packed = block[order] * span + order
     first_row = np.searchsorted(packed, np.arange(len(before)) * span)
@@ -51,10 +52,10 @@ def _rerun(variant: Variant, window: Window, probes: Probes) -> Rerun:
             count = np.maximum(variant.last_refresh(past + count) - past, 0)
         return blocks * span + count
 
-    refreshes = window.update[played] & ~np.isin(rounds, variant.unrefreshed)
+    refreshes = excerpt.update[played] & ~np.isin(rounds, variant.unrefreshed)
     seen = np.maximum.accumulate(np.arange(span) * np.append(True, refreshes))
     if not variant.period_per_arm:
-        seen = np.maximum(variant.last_refresh(window.start + seen) - window.start, 0)
+        seen = np.maximum(variant.last_refresh(excerpt.start + seen) - excerpt.start, 0)
 
     wanted = {}
     if probes.logged.keys() - STATE:
@@ -71,17 +72,17 @@ def _rerun(variant: Variant, window: Window, probes: Probes) -> Rerun:
     gram = _accumulate(before, rows[order], first_row, blocks, counts, variant.gamma)
     models = variant.models(gram, np.searchsorted(states, states - (counts > 0)))
     place = {name: np.searchsorted(states, part) for name, part in wanted.items()}
-    outlook = variant.outlook(models, place["offer"], window.actions[probes.rows]) if "offer" in place else None
+    outlook = variant.outlook(models, place["offer"], excerpt.actions[probes.rows]) if "offer" in place else None
     nowhere = np.zeros(0, np.intp)
     return Rerun(models, outlook, place.get("after", nowhere), place.get("fresh", nowhere))
 
 
 def _accumulate(
-    before: Floats, rows: Floats, first_row: Indices, blocks: Indices, counts: Indices, gamma: float
-) -> Floats:
+    before: FloatArray, rows: FloatArray, first_row: Indices, blocks: Indices, counts: Indices, gamma: float
+) -> FloatArray:
     """The Gram matrix of each sorted state: each grows from the one before it in its block."""
     gram = np.empty((len(blocks), *before.shape[1:]))
-    latest: dict[int, tuple[Floats, int]] = {}
+    latest: dict[int, tuple[FloatArray, int]] = {}
     for i, (block, end) in enumerate(zip(blocks.tolist(), (first_row[blocks] + counts).tolist(), strict=True)):
         sums, begin = latest.get(block) or (before[block], first_row[block])
         new = rows[begin:end]

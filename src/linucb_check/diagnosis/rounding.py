@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from linucb_check.allowance.rule import CAP, EPSILON
+from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import rerun
-from linucb_check.diagnosis.variant import Floats
 
 
 def lower_precision(search: Search) -> str | None:
@@ -26,7 +26,7 @@ def lower_precision(search: Search) -> str | None:
     return f"The run was computed in float32: every logged `{narrow[0]}` is one, with errors of up to {error:.1e}"
 
 
-def _is_float32(name: str, values: Floats) -> bool:
+def _is_float32(name: str, values: FloatArray) -> bool:
     values = np.exp(values) if name == "det" else values
     narrowed = values.astype(np.float32)
     if np.allclose(narrowed, values, rtol=1e-13, atol=0):
@@ -48,7 +48,7 @@ def lost_definiteness(search: Search) -> str | None:
         broken[finite] |= np.linalg.eigvalsh(W.values[finite] / 2 + W.values[finite].mT / 2)[:, 0] <= 0
     if not broken.any():
         return None
-    replay = rerun(base, judge.window, probes)
+    replay = rerun(base, judge.excerpt, probes)
     used = [replay.after] * bool(len(replay.after)) + ([replay.outlook.index] if replay.outlook else [])
     conditioning = replay.models.conditioning[np.column_stack(used)].max(axis=1)
     first = int(np.argmax(broken))
@@ -61,17 +61,17 @@ def lost_definiteness(search: Search) -> str | None:
     if W and not steps_are_sound(search, first, replay.models.V[replay.after]):
         return None
     return (
-        f"Rounding has cost W its positive definiteness by round {judge.window.rounds[probes.rows[first]]}, "
+        f"Rounding has cost W its positive definiteness by round {judge.excerpt.rounds[probes.rows[first]]}, "
         f"where ‖V‖/λ = {conditioning[first]:.1e} is too much for {base.dtype}"
     )
 
 
-def steps_are_sound(search: Search, last: int, V: Floats) -> bool:
+def steps_are_sound(search: Search, last: int, V: FloatArray) -> bool:
     """Whether each logged W up to probe `last` is, but for rounding, an inverse of V or a Sherman–Morrison step."""
-    window, base, logged = search.judge.window, search.base, search.probes.logged["W"]
+    excerpt, base, logged = search.judge.excerpt, search.base, search.probes.logged["W"]
     size = V.shape[1]
     unit = 4 * (size + 2) * EPSILON[base.dtype]
-    blocks = window.chosen * base.disjoint
+    blocks = excerpt.chosen * base.disjoint
     known = {
         int(row): W for row, W in zip(search.probes.rows[logged.present], logged.values[logged.present], strict=True)
     }
@@ -80,10 +80,10 @@ def steps_are_sound(search: Search, last: int, V: Floats) -> bool:
         if np.abs(W @ V[probe] - np.eye(size)).max() <= unit * (np.abs(W) @ np.abs(V[probe])).max() < size:
             continue
         earlier = np.flatnonzero(blocks[:row] == blocks[row])
-        old = known.get(int(earlier[-1])) if len(earlier) else None if window.start else np.eye(size) / base.lam
-        if old is None or not window.update[: row + 1].all():
+        old = known.get(int(earlier[-1])) if len(earlier) else None if excerpt.start else np.eye(size) / base.lam
+        if old is None or not excerpt.update[: row + 1].all():
             continue
-        a = base.features(window.actions[row, window.chosen[row]])
+        a = base.features(excerpt.actions[row, excerpt.chosen[row]])
         gain, reach = old @ a, (np.abs(old) @ np.abs(a)).max()
         pull = np.abs(gain).max() / abs(1 + a @ gain)
         slack = unit * (np.abs(old).max() + 2 * pull * reach + pull**2 * reach * np.abs(a).sum())

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linucb_check.allowance.wear import Wear
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.model.radius import rho, surprise
 from linucb_check.trace.batch import Flags, Indices
 from linucb_check.trace.settings import Settings
 
-Floats = NDArray[np.float64]
 # Scores of untrained arms. No trained arm reaches 1e30, and a learner with an unknown rule needs some score to play.
 _STAND_INS = {"zero": 0.0, "first": 1e30, "unknown": 2.5}
 
@@ -29,22 +29,22 @@ def _scoring(default: Any) -> Any:
 class Models:
     """A stack of ridge regressions, one for each Gram matrix."""
 
-    V: Floats
-    b: Floats
-    W: Floats
-    theta: Floats  # as the scores use it
-    logged_theta: Floats
+    V: FloatArray
+    b: FloatArray
+    W: FloatArray
+    theta: FloatArray  # as the scores use it
+    logged_theta: FloatArray
     older: Indices  # the place in the stack of each model before its latest update
-    updates: Floats
+    updates: FloatArray
     singular: Flags  # no inverse exists, and W is a stand-in
-    conditioning: Floats  # ‖V‖/λ
+    conditioning: FloatArray  # ‖V‖/λ
     ridge: float
-    squares: Floats  # ΣA_i²
-    reward_norm: Floats  # √ΣX²
+    squares: FloatArray  # ΣA_i²
+    reward_norm: FloatArray  # √ΣX²
     wears: dict[float, Wear] = field(default_factory=dict)  # a cache
 
     @property
-    def mass(self) -> Floats:
+    def mass(self) -> FloatArray:
         """At least Σ|X||A|."""
         return np.sqrt(self.squares) * self.reward_norm[:, None]
 
@@ -54,7 +54,7 @@ class Models:
         return self.wears[epsilon]
 
     @cached_property
-    def logdet(self) -> Floats:
+    def logdet(self) -> FloatArray:
         return np.linalg.slogdet(self.V).logabsdet
 
 
@@ -64,9 +64,9 @@ class Outlook:
 
     models: Models
     index: Indices  # (m, blocks): the place in the stack of each round's models
-    features: Floats  # (m, K, d)
-    mean: Floats
-    variance: Floats  # aᵀWa
+    features: FloatArray  # (m, K, d)
+    mean: FloatArray
+    variance: FloatArray  # aᵀWa
     trained: Flags
     singular: Flags
 
@@ -149,14 +149,20 @@ class Variant:
     def ridge(self) -> float:
         return 1 / self.lam if self.inverted else self.lam
 
-    def features(self, actions: Floats) -> Floats:
+    def features(self, actions: FloatArray) -> FloatArray:
         """The actions with their intercept."""
         ones = np.ones((*actions.shape[:-1], 1))
         return np.concatenate([actions, ones], axis=-1)[..., self._columns(actions.shape[-1])]
 
     def rows(
-        self, rounds: Indices, actions: Floats, count: Indices, chosen: Indices, earlier: Indices, reward: Floats
-    ) -> tuple[Indices, Floats]:
+        self,
+        rounds: Indices,
+        actions: FloatArray,
+        count: Indices,
+        chosen: Indices,
+        earlier: Indices,
+        reward: FloatArray,
+    ) -> tuple[Indices, FloatArray]:
         """The model that each round updates, and the row it adds. `earlier` is the choice of the round before."""
         first, last = np.zeros_like(chosen), count - 1
         moved = {"next": chosen + 1, "previous": chosen - 1, "first": first, "last": last, "earlier": earlier}
@@ -175,7 +181,7 @@ class Variant:
         """How many of that many updates the scores have seen."""
         return np.maximum(updates - (updates - self.phase) % self.period, 0)
 
-    def models(self, gram: Floats, older: Indices) -> Models:
+    def models(self, gram: FloatArray, older: Indices) -> Models:
         """`older[i]` is the place in the stack of model i before its latest update."""
         one = gram.shape[-1] - 2
         columns = self._columns(one)
@@ -213,7 +219,7 @@ class Variant:
             reward_norm=np.sqrt(gram[:, -1, -1]),
         )
 
-    def outlook(self, models: Models, index: Indices, actions: Floats) -> Outlook:
+    def outlook(self, models: Models, index: Indices, actions: FloatArray) -> Outlook:
         features = self.features(actions)
         by_block = features.reshape(*index.shape, -1, features.shape[2])
         W = models.V if self.confused == "bonus" else models.W
@@ -227,7 +233,7 @@ class Variant:
             singular=np.broadcast_to(models.singular[index], features.shape[:2]),
         )
 
-    def radii(self, outlook: Outlook, logged: Floats) -> tuple[Floats, dict[str, Floats]]:
+    def radii(self, outlook: Outlook, logged: FloatArray) -> tuple[FloatArray, dict[str, FloatArray]]:
         """The multiplier of each round's bonus, and the `radius` and `beta` that would be logged."""
         radius = logged if self.rule == "logged" else np.full(len(logged), self.alpha)
         if self.rule == "theorem":
@@ -236,14 +242,14 @@ class Variant:
             growth = (logdet - outlook.features.shape[2] * np.log(start)).sum(axis=1)
             if "radius" in self.overflows:
                 growth[~np.isfinite(self.in_range(logdet)).all(axis=1)] = np.inf
-            logs = (2 * np.log(1 / self.delta) + growth) / np.log(self.log_base)
-            bias = np.sqrt(self.ridge if self.inverted == "everywhere" else self.lam) * self.m2
-            radius = np.maximum(bias + self.sigma * np.sqrt(logs), float(self.floor))
+            prior = np.sqrt(self.ridge if self.inverted == "everywhere" else self.lam) * self.m2
+            sigma = self.sigma / np.sqrt(np.log(self.log_base))
+            radius = np.maximum(rho(prior, sigma, surprise(self.delta), growth), float(self.floor))
         radius = radius * self.radius_factor
         shown = {"radius": np.abs(radius) ** self.logged_radius_power, "beta": radius**self.logged_beta_power}
         return radius**self.radius_power, shown
 
-    def scores(self, outlook: Outlook, radius: Floats) -> tuple[Floats, Flags]:
+    def scores(self, outlook: Outlook, radius: FloatArray) -> tuple[FloatArray, Flags]:
         """The scores, and which of them this variant predicts at all."""
         variance = outlook.variance
         if self.untrained in ("lam", "identity", "no_intercept"):
@@ -257,7 +263,7 @@ class Variant:
             scores = np.where(outlook.trained, scores, _STAND_INS[self.untrained])
         return scores, outlook.trained if self.untrained == "unknown" else ~outlook.singular
 
-    def state(self, name: str, models: Models, index: Indices, fresh: Indices) -> Floats:
+    def state(self, name: str, models: Models, index: Indices, fresh: Indices) -> FloatArray:
         """A field as it would be logged after an update, with `det` as its logarithm. `fresh` ignores any batching."""
         if name in self.early:
             index = models.older[index]
@@ -269,7 +275,7 @@ class Variant:
             index = fresh
         return {"V": models.V, "b": models.b, "W": models.W, "theta": models.logged_theta}[name][index]
 
-    def in_range(self, logdet: Floats) -> Floats:
+    def in_range(self, logdet: FloatArray) -> FloatArray:
         """The logarithm of a determinant that was held as a plain float."""
         limits = np.finfo(self.dtype)
         return np.select([logdet > np.log(limits.max), logdet < np.log(limits.tiny)], [np.inf, -np.inf], logdet)

@@ -1,1 +1,1 @@
-"""The audit itself: climb through the arithmetics, decide each claim, and weigh the premises."""
+"""The audit itself: decide each claim in each round, weigh the premises, and boil that down to findings."""

@@ -8,12 +8,12 @@ from linucb_check.allowance.rule import SHORTFALL_SHARE
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.checks.quantities import Quantities
 from linucb_check.engine.deciding import BlockAudit
-from linucb_check.results import ChoiceCounts
+from linucb_check.engine.findings import ChoiceCounts
 from linucb_check.trace.batch import Flags
 
 
 @dataclass
-class _Window:
+class _Doubling:
     """Rounds 2^k to 2^(k+1) − 1."""
 
     shortfalls: float = 0.0
@@ -34,7 +34,7 @@ def _measured(q: Quantities) -> tuple[FloatArray, FloatArray, FloatArray]:
 class Choices:
     def __init__(self) -> None:
         self._judged = self._decisive = self._tolerated = 0
-        self._windows: dict[int, _Window] = {}
+        self._windows: dict[int, _Doubling] = {}
 
     def add(self, audit: BlockAudit) -> None:
         if (outcome := audit.outcomes.get("choice")) is None:
@@ -46,7 +46,7 @@ class Choices:
         start, size = audit.block.start, audit.block.size
         for k in range((start + 1).bit_length() - 1, (start + size).bit_length()):
             part = slice(max(2**k - 1 - start, 0), min(2 ** (k + 1) - 1 - start, size))
-            window = self._windows.setdefault(k, _Window())
+            window = self._windows.setdefault(k, _Doubling())
             window.bonuses += bonuses[part][outcome.judged[part]].sum()
             window.last = start + part.stop
             if (total := shortfalls[part].sum()) > 0:
@@ -58,8 +58,8 @@ class Choices:
         """What is proved of them. Where the intervals could hide a part that matters, balls look again."""
         least, most, bonuses = _measured(audit.q)
         hidden = np.flatnonzero(accepted & ~(most - least <= bonuses * (SHORTFALL_SHARE / 10)))
-        if len(hidden) and audit.replay.balls_allowed:
-            least[hidden], _, bonuses[hidden] = _measured(audit.quantities(audit.replay.balls, hidden))
+        if len(hidden) and audit.ladder.has_balls:
+            least[hidden], _, bonuses[hidden] = _measured(audit.quantities(audit.fine.balls, hidden))
         else:
             least[hidden] = most[hidden]
         return np.where(accepted, least, 0), bonuses

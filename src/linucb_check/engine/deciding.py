@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison
-from linucb_check.checks import CHECKS, CONDITIONS, Check, Claim
+from linucb_check.checks import Check, Checks, Claim
+from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import Need
+from linucb_check.enclose.enclosing import Enclosed, FineValues
+from linucb_check.enclose.enclosures import TrueValues
+from linucb_check.enclose.identities import ACCEPTED_ERROR
+from linucb_check.enclose.ladder import Rung, climb
 from linucb_check.engine.history import BorrowedHistory, IntervalHistory, RereadHistory
-from linucb_check.engine.ladder import Replay
-from linucb_check.replay.identities import ACCEPTED_ERROR
-from linucb_check.replay.scene import Scene
 from linucb_check.trace.batch import Flags, Indices
 
 _SLICE = 256
 # The slack and the true L depend on these two verdicts, so they come first.
 _DECISIVE = ("choice", "feature_norm")
-_ORDER = [CHECKS[id] for id in _DECISIVE] + [c for c in (CONDITIONS | CHECKS).values() if c.id not in _DECISIVE]
+Attempt = tuple[Rung, Callable[[Indices], Quantities]]
 
 
 @dataclass
-class Outcome:
+class Ruling:
     """A check in the rounds of a block. Where it is judged and neither holds nor fails, it is undecided."""
 
     judged: Flags
@@ -39,24 +41,31 @@ class BlockAudit:
     """`q` holds the block's quantities as intervals, and `outcomes` what became of each check that applies."""
 
     def __init__(
-        self, scene: Scene, replay: Replay, history: IntervalHistory, reread: dict[bool, RereadHistory]
+        self,
+        checks: Checks,
+        facts: Facts,
+        fine: FineValues,
+        enclosed: Enclosed,
+        history: IntervalHistory,
+        reread: dict[bool, RereadHistory],
     ) -> None:
-        self.scene, self.replay, self.block, self._reread = scene, replay, scene.block, reread
-        self.q = Quantities(scene, replay.enclosures, history)
+        self.checks, self.facts, self.block, self._reread = checks, facts, facts.block, reread
+        self.fine, self.enclosed, self.ladder = fine, enclosed, fine.ladder
+        self.q = Quantities(facts, enclosed.enclosures, history)
         self._met: dict[Need, Any] = {}
-        self.outcomes: dict[str, Outcome] = {}
-        for check in _ORDER:
+        self.outcomes: dict[str, Ruling] = {}
+        for check in sorted(checks.all.values(), key=lambda check: check.id not in _DECISIVE):
             if (outcome := self._decide(check)) is not None:
                 self.outcomes[check.id] = outcome
                 if check.id in _DECISIVE:
-                    history.remember(check.id, scene, outcome.holds | ~outcome.judged, outcome.fails)
+                    history.remember(check.id, facts, outcome.holds | ~outcome.judged, outcome.fails)
 
     def meeting(self, needs: Iterable[Need]) -> Flags | None:
         """The rounds that meet all the needs, or None if there is none."""
         rounds = np.ones(self.block.size, bool)
         for need in needs:
             if need not in self._met:
-                met = need.met(self.scene)
+                met = need.met(self.facts)
                 self._met[need] = True if np.all(met) else met if np.any(met) else False
             if self._met[need] is False:
                 return None
@@ -64,36 +73,36 @@ class BlockAudit:
                 rounds &= self._met[need]
         return rounds if rounds.any() else None
 
-    def quantities(self, source: Any, rounds: Indices) -> Quantities:
-        """Some rounds' quantities in `replay.balls` or `replay.rationals`."""
-        return Quantities(self.scene, source, self._reread[source.exact], rounds)
+    def quantities(self, source: TrueValues, rounds: Indices) -> Quantities:
+        """Some rounds' quantities in `fine.balls` or `fine.rationals`."""
+        return Quantities(self.facts, source, self._reread[source.exact], rounds)
 
     def with_borrowed_sums(self, rounds: Indices) -> Quantities:
         """In balls, but for the running sums, which would mean going over every earlier round."""
-        return Quantities(self.scene, self.replay.balls, BorrowedHistory(self.q, self.replay.balls.field), rounds)
+        return Quantities(self.facts, self.fine.balls, BorrowedHistory(self.q, self.fine.balls.field), rounds)
 
-    def finer(self, claim: Claim) -> Iterator[tuple[str, Callable[[Indices], Quantities]]]:
+    def finer(self, claim: Claim) -> Iterator[Attempt]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
-        replay = self.replay
         if claim.quick:
-            yield "float", partial(Quantities, self.scene, replay.enclosures, self.q.history)
-        if replay.balls_allowed and claim.long_sum:
+            yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
+        if self.ladder.has_balls and claim.long_sum:
             yield "precise", self.with_borrowed_sums
-        if replay.balls_allowed and not (replay.ladder.exact and not claim.long_sum and replay.rationals.is_short):
-            yield "precise", partial(self.quantities, replay.balls)
-        if replay.ladder.exact:
-            yield "exact", partial(self.quantities, replay.rationals)
+        for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
+            yield rung, partial(self.quantities, self.fine.on(rung))
 
-    def _decide(self, check: Check) -> Outcome | None:
+    def _decide(self, check: Check) -> Ruling | None:
         asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
         applying = {claim: rounds for claim, rounds in asked.items() if rounds is not None}
         if not applying:
             return None
         judged = reduce(np.logical_or, applying.values())
-        outcome = Outcome(judged, judged.copy(), *np.zeros((2, self.block.size), bool))
+        outcome = Ruling(judged, judged.copy(), *np.zeros((2, self.block.size), bool))
         for claim, rounds in applying.items():
             if claim.identity:
-                holds, fails = self.replay.errors[claim] <= ACCEPTED_ERROR, self.replay.refuted[claim]
+                holds, fails = (
+                    self.enclosed.errors[claim.evaluate] <= ACCEPTED_ERROR,
+                    self.enclosed.refuted[claim.evaluate],
+                )
             else:
                 outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
                 holds, fails = outcome.comparisons[claim].by_round(self.block.size)
@@ -108,12 +117,11 @@ class BlockAudit:
         return outcome
 
     def _refine(self, claim: Claim, open_rounds: Indices, holds: Flags, fails: Flags) -> None:
-        for rung, quantities in self.finer(claim) if len(open_rounds) else ():
-            step = len(open_rounds) if rung == "float" else _SLICE
-            for first in range(0, len(open_rounds), step):
-                rounds = open_rounds[first : first + step]
+        def settle(attempt: Attempt, open_rounds: Indices) -> Flags:
+            rung, quantities = attempt
+            for rounds in np.split(open_rounds, () if rung == "float" else range(_SLICE, len(open_rounds), _SLICE)):
                 holds[rounds], fails[rounds] = claim.evaluate(quantities(rounds)).by_round(len(rounds))
-            self.replay.reached(rung, open_rounds)
-            open_rounds = open_rounds[~(holds | fails)[open_rounds]]
-            if not len(open_rounds):
-                return
+            self.enclosed.reached(rung, open_rounds)
+            return (holds | fails)[open_rounds]
+
+        climb(self.finer(claim), open_rounds, settle)

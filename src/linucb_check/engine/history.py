@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Flags, Num
+from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.running import Running
-from linucb_check.replay.scene import Scene
 
 _SLICE = 256
 
@@ -34,19 +34,23 @@ class IntervalHistory:
     def known(self, quantity: Running, q: Quantities) -> Any:
         """The floats that the quantity equals in those rounds, if its intervals are points."""
         start, values = self._current.get(quantity, (None, None))
-        if values is not None and start == q.block.start and (values.lo[q.rounds] == values.hi[q.rounds]).all():
-            return values.lo[q.rounds]
+        if (
+            values is not None
+            and start == q.block.start
+            and (values.bounds().lo[q.rounds] == values.bounds().hi[q.rounds]).all()
+        ):
+            return values.bounds().lo[q.rounds]
         return None
 
-    def remember(self, check: str, scene: Scene, accepted: Flags, failed: Flags) -> None:
+    def remember(self, check: str, facts: Facts, accepted: Flags, failed: Flags) -> None:
         if not accepted.all():
-            self._outcomes[check, scene.block.start] = np.packbits([accepted, failed], axis=1)
+            self._outcomes[check, facts.block.start] = np.packbits([accepted, failed], axis=1)
 
-    def accepted(self, check: str, scene: Scene) -> tuple[Flags, Flags] | None:
-        packed = self._outcomes.get((check, scene.block.start))
+    def accepted(self, check: str, facts: Facts) -> tuple[Flags, Flags] | None:
+        packed = self._outcomes.get((check, facts.block.start))
         if packed is None:
             return None
-        accepted, failed = np.unpackbits(packed, axis=1, count=scene.block.size).astype(bool)
+        accepted, failed = np.unpackbits(packed, axis=1, count=facts.block.size).astype(bool)
         return accepted, failed
 
 
@@ -64,7 +68,7 @@ class BorrowedHistory:
 
 @dataclass
 class _Cursor:
-    scenes: Iterator[Scene]
+    block_facts: Iterator[Facts]
     start: int = 0  # of the block that `values` belong to
     before: Num | None = None  # the value at that start
     values: Any = None  # in the first rounds of that block
@@ -73,26 +77,26 @@ class _Cursor:
 class RereadHistory:
     """For balls or exact numbers. They are seldom needed, so it reads the trace again, once, as far as it is asked."""
 
-    def __init__(self, intervals: IntervalHistory, scenes: Callable[[], Iterator[Scene]]) -> None:
-        self._intervals, self._scenes, self.accepted = intervals, scenes, intervals.accepted
+    def __init__(self, intervals: IntervalHistory, block_facts: Callable[[], Iterator[Facts]]) -> None:
+        self._intervals, self._block_facts, self.accepted = intervals, block_facts, intervals.accepted
         self._cursors: dict[Running, _Cursor] = {}
 
     def running(self, quantity: Running, q: Quantities) -> Num:
-        from linucb_check.replay.one_by_one import OneByOne
+        from linucb_check.enclose.one_by_one import OneByOne
 
         if (known := self._intervals.known(quantity, q)) is not None:
             return q.lift(known)
         assert isinstance(q.source, OneByOne)
-        cursor = self._cursors.setdefault(quantity, _Cursor(self._scenes()))
+        cursor = self._cursors.setdefault(quantity, _Cursor(self._block_facts()))
         while cursor.start < q.block.start:
-            scene = next(cursor.scenes)
-            self._extend(cursor, quantity, scene, OneByOne(scene.block, q.source.field), scene.block.size)
-            cursor.start, cursor.before, cursor.values = cursor.start + scene.block.size, cursor.values[-1], None
-        self._extend(cursor, quantity, q.scene, q.source, q.index.max() + 1)
+            facts = next(cursor.block_facts)
+            self._extend(cursor, quantity, facts, OneByOne(facts.block, q.source.field), facts.block.size)
+            cursor.start, cursor.before, cursor.values = cursor.start + facts.block.size, cursor.values[-1], None
+        self._extend(cursor, quantity, q.facts, q.source, q.index.max() + 1)
         return cursor.values[q.index]
 
-    def _extend(self, cursor: _Cursor, quantity: Running, scene: Scene, source: Any, rounds: int) -> None:
+    def _extend(self, cursor: _Cursor, quantity: Running, facts: Facts, source: Any, rounds: int) -> None:
         for first in range(0 if cursor.values is None else len(cursor.values), rounds, _SLICE):
-            terms = quantity.term(Quantities(scene, source, self, np.arange(first, min(first + _SLICE, rounds))))
+            terms = quantity.term(Quantities(facts, source, self, np.arange(first, min(first + _SLICE, rounds))))
             more = quantity.continued(cursor.values[-1] if first else cursor.before, terms)
             cursor.values = cursor.values.followed_by(more) if first else more

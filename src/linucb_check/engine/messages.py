@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison, Num, entry_at
-from linucb_check.checks import CHECKS, CONDITIONS, Check, Claim
+from linucb_check.checks import Check, Claim
 from linucb_check.checks.choice import choice, choice_in_a_curved_set, first_of_ties
 from linucb_check.checks.logged_values import impossible_det
 from linucb_check.checks.quantities import Quantities
@@ -51,13 +51,13 @@ def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quanti
 
 
 def _better_action(q: Quantities, column: int) -> str:
-    t, scene = int(q.index[column]), q.scene
+    t, facts = int(q.index[column]), q.facts
     leads, rivals = middle(q.held_scores[:, column] - q.held_played_score[column]), q.block.offers.rivals
     best = int(np.argmax(leads if rivals is None else np.where(rivals[:, t], leads, -np.inf)))
-    if not scene.has_set[t]:
+    if not facts.has_set[t]:
         return f" Action {best} is better than the played action {q.chosen[column]}."
-    action = scene.geometry.best_actions.get(
-        ("held" if q.block.batched else "fresh", t), scene.geometry.as_logged(t, best)
+    action = facts.geometry.best_actions.get(
+        ("held" if q.block.batched else "fresh", t), facts.geometry.as_logged(t, best)
     )
     return f" A better action is [{', '.join(f'{float(x):.9g}' for x in action)}]."
 
@@ -65,10 +65,10 @@ def _better_action(q: Quantities, column: int) -> str:
 def _broken_value(audit: BlockAudit, check: Check, index: int) -> str | None:
     names = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
     for name in names.get(check.id, (check.id.removeprefix("logged_"),)):
-        log = audit.scene.batch.logged.get(name)
+        log = audit.facts.batch.logged.get(name)
         if log is not None and log.present[index]:
             values = log.values[index : index + 1].ravel()
-            broken = ~finite(values) | (name == "det" and impossible_det(values, audit.scene))
+            broken = ~finite(values) | (name == "det" and impossible_det(values, audit.facts))
             if broken.any():
                 return f"the logged {name} holds {shown(values[broken][0])}: the audited code broke down."
     return None
@@ -94,7 +94,7 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
     numbers = {"left": middle(left), "right": middle(right), "gap": middle(gap)}
     place = f" at entry {list(worst)}" if worst and check.id != "choice" else ""
     both = f"{left.digits(10)} and {right.digits(10)}{place}, a gap of {gap.digits(3)}"
-    if comparison.sides is None:
+    if comparison.size is None:
         message = f"{prefix}{claim.text} is false: the sides are {both}."
     else:
         allowed, size = (entry_at(x, shape, (*worst, column)) for x in (comparison.right, comparison.size))
@@ -117,19 +117,19 @@ def excuse(audit: BlockAudit, premise: str, standing: Standing, round: int) -> s
     if premise == SLACK:
         slack = audit.q.total_slack[round - 1 - audit.block.start].digits(5)
         return f" The bound holds only thanks to the slack S_t = {slack}, by which the choices fell short of the best."
-    check = (CHECKS | CONDITIONS)[premise]
-    name = f"`{premise}`" if premise in CHECKS else f"“{check.statement}”"
+    check = audit.checks.all[premise]
+    name = f"`{premise}`" if premise in audit.checks.reported else f"“{check.statement}”"
     if standing == Standing.ROUNDING:
         return f" Its premise {name} holds only up to rounding in round {round}."
     if standing == Standing.UNDECIDED:
         return f" Its premise {name} is undecided in round {round}."
-    if premise in CHECKS and premise not in audit.outcomes and not audit.scene.settings.delta:
+    if premise in audit.checks.reported and premise not in audit.outcomes and not audit.facts.settings.delta:
         return f" Its premise {name} was never claimed: the trace gives no `delta`."
     return f" Its premise {name} fails in round {round}."
 
 
 def undecided(audit: BlockAudit, round: int) -> Failure:
-    if audit.replay.ladder.exact:
+    if audit.ladder.exact:
         return Failure(f"In round {round} the two sides are closer than any available enclosure can tell apart.", {})
     return Failure(f"In round {round} this arithmetic cannot tell; `auto` goes on to a finer one.", {})
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from linucb_check.checks import CHECKS, CONDITIONS, Check
+from linucb_check.checks import Check
 from linucb_check.engine.deciding import BlockAudit
 
 # A lemma leans on these only under the theorem's claim. Any other premise that is not judged asks nothing.
@@ -32,7 +32,8 @@ class Premises:
     def enter(self, audit: BlockAudit) -> None:
         self._audit, self._rounds = audit, audit.block.start + 1 + np.arange(audit.block.size)
         self._standings: dict[str, NDArray[np.int8] | None] = {}
-        for id in dict.fromkeys(premise for check in CHECKS.values() if check.so_far for premise in check.premises):
+        summed = (check for check in audit.checks.all.values() if check.so_far)
+        for id in dict.fromkeys(premise for check in summed for premise in check.premises):
             if (standings := self._standing(id)) is not None:
                 for standing in np.unique(standings[standings > 0]).tolist():
                     first = int(self._rounds[np.argmax(standings == standing)])
@@ -41,7 +42,7 @@ class Premises:
     def _standing(self, id: str) -> NDArray[np.int8] | None:
         """None when it holds in every round."""
         if id not in self._standings:
-            self._standings[id] = self._find_standing((CHECKS | CONDITIONS)[id])
+            self._standings[id] = self._find_standing(self._audit.checks.all[id])
         return self._standings[id]
 
     def _find_standing(self, check: Check) -> NDArray[np.int8] | None:

@@ -7,14 +7,13 @@ import numpy as np
 from flint import arb, arb_mat
 
 from linucb_check.arithmetic.balls import ceiling_float, certifying_bits, precision
+from linucb_check.arithmetic.certificate import by_elimination, scaled_product
 from linucb_check.arithmetic.floats import Floats
 from linucb_check.arithmetic.pairs import PAIR_DIGITS, Pair, Pairs
+from linucb_check.enclose.any_digits import solve_in_mpmath
+from linucb_check.enclose.one_by_one import OneByOne
 from linucb_check.engine.deciding import BlockAudit
-from linucb_check.replay.any_digits import solve_in_mpmath
-from linucb_check.replay.certificate import scaled_product
-from linucb_check.replay.measurements import solve
-from linucb_check.replay.one_by_one import OneByOne
-from linucb_check.replay.prefix_sums import rounded_grams
+from linucb_check.model.prefix_sums import rounded_grams
 from linucb_check.trace.batch import Indices
 
 _NAMES = ("W", "det", "theta")
@@ -27,13 +26,13 @@ def _balls(x: Any) -> arb_mat:
 
 def _batched(arithmetic: Any, exact: OneByOne, states: Indices) -> Iterator[Solved]:
     for chunk, gram in rounded_grams(arithmetic, exact.block, states):
-        Y, theta, pivots = solve(arithmetic, gram)
-        mantissa, exponent = scaled_product(arithmetic, pivots)
+        found = by_elimination(arithmetic, gram)
+        mantissa, exponent = scaled_product(arithmetic, found.pivots)
         for i in range(len(chunk)):
             yield (
-                _balls(Y[..., i]),
+                _balls(found.inverse[..., i]),
                 _balls(mantissa[None, i : i + 1])[0, 0] * arb((1, int(exponent[i]))),
-                _balls(theta[:, i, None]),
+                _balls(found.theta[:, i, None]),
             )
 
 
@@ -57,7 +56,7 @@ class Distances:
         self.worst = {arithmetic: dict.fromkeys(_NAMES, 0.0) for arithmetic in ("float", "precise")}
 
     def __call__(self, audit: BlockAudit) -> None:
-        exact, states, digits = audit.replay.rationals, np.sort(audit.block.after), self._digits
+        exact, states, digits = audit.fine.rationals, np.sort(audit.block.after), self._digits
         precise = _batched(Pairs(), exact, states) if digits is None else _one_at_a_time(digits, exact, states)
         with precision(certifying_bits(digits or PAIR_DIGITS)):
             for index, *solutions in zip(states.tolist(), _batched(Floats(), exact, states), precise, strict=True):

@@ -9,9 +9,9 @@ from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.checks import Check, Claim
 from linucb_check.checks.registry import Need
 from linucb_check.engine import messages
-from linucb_check.engine.deciding import BlockAudit, Outcome
+from linucb_check.engine.deciding import BlockAudit, Ruling
+from linucb_check.engine.findings import CheckResult, Verdict
 from linucb_check.engine.premises import Premises, Standing
-from linucb_check.results import CheckResult, Verdict
 from linucb_check.trace.batch import Flags
 
 
@@ -65,12 +65,12 @@ class Tally:
                 )
         self._findings[verdict] = (round, found, premise)
 
-    def _measure(self, audit: BlockAudit, outcome: Outcome, claim: Claim) -> None:
+    def _measure(self, audit: BlockAudit, outcome: Ruling, claim: Claim) -> None:
         """Track how near the claim comes to failing."""
         if claim.tightness is None:
             return
         if claim.identity:
-            closeness = audit.replay.errors[claim]
+            closeness = audit.enclosed.errors[claim.evaluate]
             self._error = max(self._error or 0.0, float(closeness.max()))
         elif claim in outcome.comparisons:
             closeness = _closeness(outcome.comparisons[claim], claim)
@@ -93,7 +93,7 @@ class Tally:
     def _measure_tolerance(self, audit: BlockAudit, comparison: Comparison, rounds: Flags) -> None:
         tolerance = np.broadcast_to(comparison.tolerance, rounds.shape)
         self._tolerance = max(self._tolerance or 0.0, float(tolerance[rounds].max()))
-        if self._tolerance > CAP and not audit.scene.tolerance.is_fixed:
+        if comparison.size is not None and self._tolerance > CAP and not audit.facts.tolerance.is_fixed:
             blurred = np.flatnonzero(rounds & (comparison.left <= comparison.size * CAP).by_round(len(rounds))[1])
             self._blurred += (audit.block.start + 1 + blurred[:1]).tolist()
             self._blurred_rounds += len(blurred)
@@ -132,6 +132,6 @@ class Tally:
 
 def _closeness(comparison: Comparison, claim: Claim) -> np.ndarray:
     """For each round, a number that is larger the nearer the claim is to failing."""
-    left, right = comparison.left.hi, comparison.right.lo
+    left, right = comparison.left.bounds().hi, comparison.right.bounds().lo
     values = np.asarray(left - right if claim.tightness == "gap" else left / right)
     return np.fmax.reduce(values.reshape(-1, values.shape[-1]), axis=0) if values.ndim > 1 else values

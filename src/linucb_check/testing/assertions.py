@@ -7,7 +7,7 @@ from linucb_check.adapters.wrapped import Wrapped
 from linucb_check.auditing import audit
 from linucb_check.checks import check_ids
 from linucb_check.recorder import Recorder
-from linucb_check.report import Report
+from linucb_check.report.report import Report
 
 __tracebackhide__ = __unittest = True  # pytest and unittest leave this module's frames out
 

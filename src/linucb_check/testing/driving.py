@@ -12,13 +12,13 @@ from linucb_check.allowance.rule import CAP, EPSILON
 from linucb_check.allowance.wear import Wear
 from linucb_check.auditing import audit
 from linucb_check.diagnosis import diagnose
+from linucb_check.engine.findings import Cause, CheckResult
 from linucb_check.errors import InputError
-from linucb_check.results import Cause, CheckResult
+from linucb_check.formats import Trace
 from linucb_check.testing.findings import Finding, ImplementationError, Kind, Verification
 from linucb_check.testing.playing import LearnerError, Subject
 from linucb_check.testing.scenarios import SCENARIOS, Scenario, Script
 from linucb_check.testing.shrinking import as_code, shrink
-from linucb_check.trace import Trace
 
 _OF_ROUNDING = {"det_overflow", "lost_definiteness", "accumulated_rounding"}
 # For the choices of a learner of unknown type, on ordinary data: several times what float32 loses there.

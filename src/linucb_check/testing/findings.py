@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from linucb_check.results import Cause
+from linucb_check.engine.findings import Cause
+from linucb_check.formats import Trace
 from linucb_check.testing.scenarios import Scenario
-from linucb_check.trace import Trace
 
 Kind = Literal["algorithm", "accuracy"]
 _DEFAULTS = {"model": "shared", "intercept": "none", "radius_rule": "fixed", "dtype": None, "strict": False}

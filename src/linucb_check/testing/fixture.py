@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from linucb_check.formats import Trace
 from linucb_check.recorder import Recorder
 from linucb_check.testing.assertions import assert_trace
-from linucb_check.trace import Trace
 
 __tracebackhide__ = True
 

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.faults import FAULTS
-from linucb_check.diagnosis.variant import Floats, Variant
+from linucb_check.diagnosis.variant import Variant
 from linucb_check.errors import InputError
+from linucb_check.model.learner import METHODS, Learner, Method
+from linucb_check.model.radius import FloatRadius
 
-Method = Literal["solve", "inverse", "cholesky", "sherman_morrison"]
-METHODS: tuple[Method, ...] = ("solve", "inverse", "cholesky", "sherman_morrison")
 
-
-class SoundLearner:
+class SoundLearner(Learner):
     """Textbook LinUCB. The radius is `alpha`, or else the theorem's."""
 
     def __init__(
@@ -35,53 +34,25 @@ class SoundLearner:
     ) -> None:
         if method not in METHODS:
             raise InputError(f"method is {method!r}: use one of {', '.join(METHODS)}")
-        self.lam, self.alpha, self.delta, self.m2, self.sigma = lam, alpha, delta, m2, sigma
-        self.method, self.dtype, self.disjoint = method, dtype, model == "disjoint"
-        blocks, self.identity = arms if self.disjoint else 1, np.eye(dim, dtype=dtype)
-        self.V, self.W = np.stack([self.identity * lam] * blocks), np.stack([self.identity / lam] * blocks)
-        self.b, self.theta = np.zeros((blocks, dim), dtype), np.zeros((blocks, dim), dtype)
-        self.growth = np.zeros(blocks)  # log(D/D_0)
+        self._disjoint = model == "disjoint"
+        start = Learner.untrained(arms if self._disjoint else 1, dim, lam, dtype)
+        super().__init__(FloatRadius.of(lam, alpha, delta, m2, sigma), *start, method)
 
-    def radius(self) -> float:
-        if self.alpha is not None:
-            return self.alpha
-        noise = self.sigma * (2 * np.log(1 / self.delta) + self.growth.sum()) ** 0.5
-        return float(max(1, self.lam**0.5 * self.m2 + noise))
-
-    def scores(self, offer: Floats) -> NDArray[Any]:
-        a = np.asarray(offer, self.dtype)
-        variance = np.vecdot(np.vecdot(self.W, a[..., None, :]), a)
-        return np.vecdot(a, self.theta) + self.radius() * np.sqrt(variance)
-
-    def select(self, offer: Floats) -> int:
+    def select(self, offer: FloatArray) -> int:
         return int(np.argmax(self.scores(offer)))
 
-    def update(self, chosen: int, offer: Floats, reward: float) -> None:
-        a, k = np.asarray(offer if self.disjoint else offer[chosen], self.dtype), chosen * self.disjoint
-        V, b, W = self.V[k], self.b[k], self.W[k]
-        V += np.outer(a, a)
-        b += reward * a
-        if self.method == "sherman_morrison":
-            gain = W @ a
-            W -= np.outer(gain, gain) / (1 + a @ gain)
-        elif self.method == "cholesky":
-            root = np.linalg.inv(np.linalg.cholesky(V))
-            W[:] = root.T @ root
-        else:
-            W[:] = np.linalg.inv(V) if self.method == "inverse" else np.linalg.solve(V, self.identity)
-        self.theta[k] = np.linalg.solve(V, b) if self.method == "solve" else W @ b
-        if self.alpha is None:
-            self.growth[k] = np.linalg.slogdet(V / self.lam).logabsdet
+    def update(self, chosen: int, offer: FloatArray, reward: float) -> None:
+        self.learn(chosen * self._disjoint, offer if self._disjoint else offer[chosen], reward)
 
     def state(self, chosen: int) -> dict[str, Any]:
-        k = chosen * self.disjoint
-        return {"V": self.V[k], "b": self.b[k], "W": self.W[k], "theta": self.theta[k], "radius": self.radius()}
+        arrays = {name: self.logged(name, chosen * self._disjoint) for name in ("V", "b", "W", "theta")}
+        return arrays | {"radius": self.radius}
 
 
 class _Widened(SoundLearner):
     """Hands its float32 results over as float64."""
 
-    def scores(self, offer: Floats) -> Floats:
+    def scores(self, offer: FloatArray) -> FloatArray:
         return super().scores(offer).astype(float)
 
     def state(self, chosen: int) -> dict[str, Any]:
@@ -112,14 +83,14 @@ class FaultyLearner:
         self.previous = self.sums[1].copy()
         self._refresh()
 
-    def scores(self, offer: Floats) -> Floats:
+    def scores(self, offer: FloatArray) -> FloatArray:
         outlook = self.variant.outlook(self.models, np.arange(self.blocks)[None], self._actions(offer))
         return self.variant.scores(outlook, self.variant.radii(outlook, np.zeros(1))[0])[0][0]
 
-    def select(self, offer: Floats) -> int:
+    def select(self, offer: FloatArray) -> int:
         return int(np.argmax(self.scores(offer)))
 
-    def update(self, chosen: int, offer: Floats, reward: float) -> None:
+    def update(self, chosen: int, offer: FloatArray, reward: float) -> None:
         variant, actions = self.variant, self._actions(offer)
         self.rounds += 1
         earlier, self.earlier = chosen if self.earlier < 0 else self.earlier, chosen
@@ -145,7 +116,7 @@ class FaultyLearner:
             return {name: value for name, value in state.items() if not np.ndim(value)}
         return state
 
-    def _actions(self, offer: Floats) -> Floats:
+    def _actions(self, offer: FloatArray) -> FloatArray:
         return np.broadcast_to(offer, (self.arms, self.dim))[None] if self.variant.disjoint else np.asarray(offer)[None]
 
     def _refresh(self) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linucb_check.errors import InputError
+from linucb_check.formats import Trace
 from linucb_check.testing.learners import faulty_learner
 from linucb_check.testing.scenarios import FREE, SCENARIOS, Script
-from linucb_check.trace import Trace
 
 _STATE = ("V", "b", "W", "det", "logdet", "theta")
 _RADII = ("radius", "beta")

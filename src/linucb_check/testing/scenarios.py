@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 from numpy.random import Generator
 
-from linucb_check.diagnosis.variant import Floats
+from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.testing.learners import SoundLearner
 from linucb_check.trace.batch import Flags, Indices
 
@@ -24,8 +24,8 @@ class Script:
     """Everything about a run but the learner's choices."""
 
     arguments: dict[str, Any]  # for the factory
-    offers: Floats  # (n, K, d), or (n, d) contexts
-    rewards: Floats  # (n, K)
+    offers: FloatArray  # (n, K, d), or (n, d) contexts
+    rewards: FloatArray  # (n, K)
     forced: Indices  # (n,) the arm to play, or FREE
     update: Flags  # (n,) False: the update waits for the end of its batch
 
@@ -38,27 +38,27 @@ class Script:
         )
 
 
-def _uneven(rng: Generator, shape: Shape) -> Floats:
+def _uneven(rng: Generator, shape: Shape) -> FloatArray:
     return rng.normal(size=shape) * rng.uniform(0.4, 2, (*shape[:-1], 1)) / np.sqrt(shape[-1])
 
 
-def _repeated(rng: Generator, shape: Shape) -> Floats:
+def _repeated(rng: Generator, shape: Shape) -> FloatArray:
     """The axes and their opposites: ties between copies, and between mirror images."""
     return np.vstack([np.eye(shape[-1]), -np.eye(shape[-1])])[rng.integers(2 * shape[-1], size=shape[:-1])] * 1.5
 
 
-def _sparse(rng: Generator, shape: Shape) -> Floats:
+def _sparse(rng: Generator, shape: Shape) -> FloatArray:
     """Many zero entries, some zero vectors, and one feature that is always 0."""
     kept = (rng.random(shape) < 0.6) & (rng.random((*shape[:-1], 1)) < 0.85) & (np.arange(shape[-1]) != 1)
     return 2 * _uneven(rng, shape) * kept
 
 
-def _collinear(rng: Generator, shape: Shape) -> Floats:
+def _collinear(rng: Generator, shape: Shape) -> FloatArray:
     x = _on_grid(_uneven(rng, (*shape[:-1], 2)))
     return np.concatenate([x, x[..., :1], x[..., :1] - x[..., 1:]], axis=-1)
 
 
-def _on_grid(values: Floats) -> Floats:
+def _on_grid(values: FloatArray) -> FloatArray:
     return (np.round(values * _GRID) / _GRID).astype(np.float32).astype(float) + 0.0  # no −0.0
 
 
@@ -71,7 +71,7 @@ class Scenario:
     lam: float
     alpha: float
     rounds: int = 60
-    features: Callable[[Generator, Shape], Floats] = _uneven
+    features: Callable[[Generator, Shape], FloatArray] = _uneven
     clicks: bool = False  # rewards of 0 and 1
     batch: int = 1
     warm_up: int = 0
@@ -100,7 +100,7 @@ class Scenario:
         return replace(script, offers=pool[rounds, picks], rewards=rewards[rounds, picks])
 
 
-def _close_calls(script: Script, actions: Floats, rewards: Floats, model: str, intercept: str) -> list[int]:
+def _close_calls(script: Script, actions: FloatArray, rewards: FloatArray, model: str, intercept: str) -> list[int]:
     """In each round, the offer whose two best scores are nearest: there a small error changes the choice."""
     if intercept != "none":
         actions = np.insert(actions, 0, 1, axis=-1)

@@ -1,6 +1,5 @@
-"""Traces: the model of a run, and its readers and writers."""
+"""A validated run: its settings and its rounds, from whichever source."""
 
-from linucb_check.trace.formats import read_trace
-from linucb_check.trace.model import Trace
+from linucb_check.trace.run import Run
 
-__all__ = ["Trace", "read_trace"]
+__all__ = ["Run"]

@@ -11,8 +11,7 @@ import numpy as np
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
 from linucb_check.trace.batch import ActionSet, Numbers
-from linucb_check.trace.numbers import Scalar, as_numbers, finite, shown, to_json
-from linucb_check.trace.text import parse_json
+from linucb_check.trace.numbers import Scalar, as_numbers, finite, parse_json, shown, to_json
 
 _FORMS = {
     "ball": "a radius",

@@ -1,5 +1,6 @@
 """Any supported number, or nest of numbers, as the exact value that it denotes; and back to JSON."""
 
+import json
 import math
 import re
 import reprlib
@@ -22,8 +23,9 @@ Scalar = int | float | Fraction
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 _RATIO = re.compile(r"([+-]?\d+)\s*/\s*(\d+)")
-_DECIMAL = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE]([+-]?\d+))?")
+DECIMAL = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE]([+-]?\d+))?")
 _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _PLAIN_TYPES = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
 
 
@@ -82,23 +84,27 @@ def scalar(value: Any) -> Scalar:
 
 
 def _from_text(text: str) -> Scalar:
-    if len(text) < 600 and (ratio := _RATIO.fullmatch(text)) and (denominator := int(ratio[2])):
-        return Fraction(int(ratio[1]), denominator)  # the usual case, quickly
-    # Decimal reads the digits, since int() stops at 4,300 of them.
-    if len(text) > 2 * limits.DIGITS + 2 or max(map(len, text.lstrip("+-").split("/"))) > limits.DIGITS:
+    if len(text) > limits.DIGITS and max(map(len, text.lstrip("+-").split("/", 1))) > limits.DIGITS:
         raise InputError(f"{shown(text)} is past the limit of {limits.DIGITS:,} digits")
-    if ratio := _RATIO.fullmatch(text):
-        numerator, denominator = (int(Decimal(part)) for part in ratio.groups())
+    if ratio := _RATIO.fullmatch(text):  # Decimal reads long digits, since int() stops at 4,300 of them
+        numerator, denominator = map(int, map(Decimal, ratio.groups()) if len(text) > 600 else ratio.groups())
         if not denominator:
             raise InputError(f"{shown(text)} divides by zero")
         return Fraction(numerator, denominator)
-    if decimal := _DECIMAL.fullmatch(text):
+    if decimal := DECIMAL.fullmatch(text):
         if abs(float(decimal[1] or 0)) > limits.EXPONENT:
             raise InputError(f"the exponent of {shown(text)} is past the limit of ±{limits.EXPONENT:,}")
         return Fraction(Decimal(text))
     if _NOT_FINITE.fullmatch(text):
         return float(text)
     raise InputError(f"{shown(text)} is not a number")
+
+
+def as_written(text: str) -> Scalar:
+    """A number as a flag or a table has it: a decimal is the nearest float64, and an integer or a ratio is exact."""
+    if text.lstrip("+-").isdecimal():
+        return int(_from_text(text))
+    return float(text) if DECIMAL.fullmatch(text) else _from_text(text)
 
 
 def unwrapped(values: Any) -> Any:
@@ -221,3 +227,15 @@ def to_json(numbers: Numbers | Scalar) -> Any:
         return numbers.numerator
     is_float = -EXACT_INTEGERS < numbers < EXACT_INTEGERS and float(numbers) == numbers
     return float(numbers) if is_float else as_text(numbers)
+
+
+def parse_json(text: str) -> Any:
+    """JSON as Python writes it, with NaN, Infinity and integers too long for `int`."""
+    try:
+        has_long_integer = b"0" * 600 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS)
+        return json.loads(text, parse_int=(lambda digits: int(scalar(digits))) if has_long_integer else None)
+    except RecursionError:
+        raise InputError(f"the JSON is nested too deep: a field's limit is {limits.NESTING} lists") from None
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " * (error.lineno > 1)
+        raise InputError(f"not valid JSON ({error.msg.removesuffix(' at')} at {line}column {error.colno})") from error

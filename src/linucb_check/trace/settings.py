@@ -32,6 +32,11 @@ class Settings:
     intercept: Literal["none", "first", "last"] = "none"
     printed_digits: int | None = None  # the log was printed with this many digits (%.6f or %.6g: 6)
 
+    @property
+    def lanes(self) -> int:
+        """How many d×d models there are: one when shared, or one for each arm."""
+        return self.arms or 1
+
     def to_dict(self) -> dict[str, Any]:
         """The settings that have a value, exactly and ready for JSON. `Trace` takes them back as keywords."""
         values = {name: value for name, value in vars(self).items() if value is not None}

@@ -1,17 +1,11 @@
 """Where a trace's rounds come from: the base of every reader, and the readers of what is already in memory."""
 
-import hashlib
-import io
-import os
 import re
-import shutil
-import tempfile
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,70 +16,22 @@ from linucb_check.trace.layout import Layout, leading_shape
 from linucb_check.trace.numbers import shown, unwrapped
 
 FORMAT_VERSIONS = (1, 2)
-_OPENING = 2**16  # bytes, which hold the settings
 NO_ROUNDS = "there are no rounds. A trace needs at least one."
 # If one of these is in single precision, so was the audited code.
 COMPUTED_FIELDS = ("actions", "context", "action", *LOGGED_FIELDS)
 
 
-class File:
-    """A file as it was when opened, to be read more than once. A log may go on growing: `size` bytes of it count.
+class Stored(Protocol):
+    """The file behind a source."""
 
-    A stream is first copied to a file, which lives as long as this object.
-    """
+    path: Path
+    sha256: str | None
 
-    def __init__(self, origin: Path | IO[bytes]) -> None:
-        if isinstance(origin, Path):
-            self.path = origin.absolute()
-        else:
-            descriptor, name = tempfile.mkstemp(prefix="linucb-check-")
-            self.path = Path(name)
-            weakref.finalize(self, _remove, self.path, os.getpid())
-            with open(descriptor, "wb") as copy:
-                shutil.copyfileobj(origin, copy)
-        status = self.path.stat()
-        self.size, self._modified = status.st_size, status.st_mtime_ns
-        self._opening = self._hash(_OPENING)
-        self.sha256: str | None = None  # taken after the first reading, so that bad input is refused without it
-
-    def open(self, most: int | None = None) -> io.BufferedReader:
-        return io.BufferedReader(_Prefix(self.path, min(self.size, most or self.size)), 2**16)
-
-    def _hash(self, most: int | None = None) -> str:
-        with self.open(most) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-
-    def require_unchanged(self) -> None:
-        if self.sha256 is None:
-            status = self.path.stat()
-            untouched = status.st_size > self.size or (status.st_size, status.st_mtime_ns) == (
-                self.size,
-                self._modified,
-            )
-            if untouched and self._hash(_OPENING) == self._opening:
-                self.sha256 = self._hash()
-                return
-        elif self._hash() == self.sha256:
-            return
-        raise InputError("the file has changed since it was opened. Audit it again, or audit a copy.")
-
-
-class _Prefix(io.FileIO):
-    def __init__(self, path: Path, size: int) -> None:
-        super().__init__(path)
-        self._size = size
-
-    def readinto(self, buffer: Any) -> int:
-        return super().readinto(memoryview(buffer)[: max(0, self._size - self.tell())])
-
-
-def _remove(path: Path, owner: int) -> None:
-    if os.getpid() == owner:  # not in a forked worker
-        path.unlink(missing_ok=True)
+    def require_unchanged(self) -> None: ...
 
 
 class Source(ABC):
-    def __init__(self, file: File | None = None) -> None:
+    def __init__(self, file: Stored | None = None) -> None:
         self.file = file
         self.settings: dict[str, Any] = {}  # those that the source itself holds
         self.field_names: tuple[str, ...] = ROUND_FIELDS  # those of its format version

@@ -12,11 +12,11 @@ from linucb_check.cli.settings import open_trace, trace_options
 from linucb_check.errors import InputError
 
 if TYPE_CHECKING:
-    from linucb_check.trace import Trace
+    from linucb_check.formats import Trace
 
 
 def _refuse_outputs(files: dict[str, str], force: bool, trace: "Trace") -> None:
-    from linucb_check.views import outputs, rounds
+    from linucb_check.report.views import outputs, rounds
 
     if len(set(map(os.path.realpath, files.values()))) < len(files):
         raise InputError(f"{' and '.join(files)} must each name a file of their own.")
@@ -79,7 +79,7 @@ def command(
     with progress_bar(trace.rounds_hint and trace.rounds_hint * passes) as progress:
         report = audit(trace, jobs=jobs, progress=progress, **how)
         if rounds_out:
-            from linucb_check.views import rounds
+            from linucb_check.report.views import rounds
 
             rounds.write(report, rounds_out, force, progress)
     if html:

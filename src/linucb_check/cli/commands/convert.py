@@ -18,7 +18,7 @@ def command(source: str, target: str, force: bool, **options: Any) -> None:
     OUT ends in .jsonl, .npz, .parquet, .csv or .tsv, and .gz may follow the text formats. A format that cannot hold
     the trace exactly is refused.
     """
-    from linucb_check.trace.formats import writer_for
+    from linucb_check.formats.opening import writer_for
 
     writer_for(target, force)
     trace = open_trace(source, **options)

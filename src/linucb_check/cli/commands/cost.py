@@ -11,7 +11,7 @@ from linucb_check.cli.settings import JsonLike
 from linucb_check.errors import InputError
 
 if TYPE_CHECKING:
-    from linucb_check.cost import Cost
+    from linucb_check.experiments.cost import Cost
 
 
 @click.command("cost")
@@ -28,7 +28,7 @@ def command(dim: list[int], arms: int, rounds: int, compact_every: int, seed: in
 
     Exits 1 if a count exceeds its bound.
     """
-    from linucb_check.cost.measure import FORMULAS, check_size, count_operations
+    from linucb_check.experiments.cost.measure import FORMULAS, check_size, count_operations
 
     if not isinstance(dim, list) or not dim:
         raise InputError("--dim needs one or more whole numbers, such as 2,4,8.")

@@ -21,7 +21,7 @@ def command(scheduler: str | None, jobs: int | None, as_json: bool, **options: A
 
     This is statistics, not proof. Exits 1 when the whole interval lies above δ, or when a run fails its audit.
     """
-    from linucb_check.sweeps import coverage
+    from linucb_check.experiments.sweeps import coverage
 
     with users_code(options) as loaded, sweep_options(scheduler, jobs) as where:
         result = coverage(**where, **loaded)

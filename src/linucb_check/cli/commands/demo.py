@@ -15,7 +15,7 @@ def _heading(text: str) -> None:
 def command() -> None:
     """Audit a sound run in three arithmetics, then catch a faulty one. Needs no file."""
     from linucb_check.auditing import audit
-    from linucb_check.simulation import simulate
+    from linucb_check.experiments.simulation import simulate
     from linucb_check.testing.playing import faulty_trace
 
     _heading("1. A sound LinUCB, audited in float, high-precision and exact arithmetic\n")

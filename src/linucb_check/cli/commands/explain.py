@@ -27,6 +27,6 @@ def command(path: str, number: int, size: int, rtol: Any, ties: str, **reading: 
     The exit code is 0 whether or not the round's checks hold.
     """
     from linucb_check.auditing import checked_rtol
-    from linucb_check.views.explain import explain
+    from linucb_check.report.views.explain import explain
 
     echo(explain(open_trace(path, **reading), number, size=size, rtol=checked_rtol(rtol), ties=ties))

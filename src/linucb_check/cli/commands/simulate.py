@@ -16,8 +16,8 @@ from linucb_check.cli.settings import NUMBER
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def command(output: str, force: bool, **options: Any) -> None:
     """Run a reference LinUCB on a seeded linear bandit, and write its trace."""
-    from linucb_check.simulation import simulate
-    from linucb_check.trace.formats import writer_for
+    from linucb_check.experiments.simulation import simulate
+    from linucb_check.formats.opening import writer_for
 
     writer_for(output, force)
     with users_code(options) as loaded:

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from linucb_check.files import refuse_existing
-from linucb_check.loading import load_callable
+from linucb_check.system.files import refuse_existing
+from linucb_check.system.loading import load_callable
 
 
 @click.command("verify")

@@ -1,16 +1,16 @@
-"""The quantities that the lemmas read, taken from a caller's values in place of a trace."""
+"""The terms that the lemmas read, taken from a caller's values in place of a trace."""
 
 from fractions import Fraction
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Flags, Num
-from linucb_check.checks.quantities import Quantities
-from linucb_check.testing.steps.rungs import InField, InFloats
-from linucb_check.testing.steps.values import Values
+from linucb_check.arithmetic.comparison import Num
+from linucb_check.arithmetic.vector import Field
+from linucb_check.checks.terms import Terms, term
+from linucb_check.testing.steps.arguments import Arguments
+from linucb_check.testing.steps.rungs import CertifiedMatrix, FlintMatrix, lifted
 
 __tracebackhide__ = __unittest = True  # pytest and unittest leave this module's frames out
 
@@ -19,29 +19,31 @@ def _value(name: str) -> Any:
     return cached_property(lambda q: q[name])
 
 
-class Given(Quantities):
-    """One round of a run under the `logged` rule. What is not redefined here follows by the audit's own formulas."""
+class Given(Terms):
+    """One round, in a field or, with none, in float intervals."""
 
-    def __init__(self, values: Values, rung: InFloats | InField) -> None:
-        self.values, self.rung, self.lift = values, rung, rung.lift
-        self.d, self.rounds, self.index = values.sizes.get("d", 1), slice(None), np.zeros(1, np.intp)
+    lam, scores, played_score = _value("lam"), _value("scores"), _value("score")
+    regret, slack, total_slack = _value("regret"), _value("slack"), _value("slack")
+    same_radius = isotropic = np.zeros(1, bool)  # shortcuts of the audit's; here exact numbers settle those equalities
+
+    def __init__(self, values: Arguments, field: Field | None) -> None:
+        self.values, self._field = values, field
+        self.d, self.is_first_round = values.sizes.get("d", 1), np.array([values.sizes.get("n") == 1])
         self.tolerance = self.lift(values.tolerance)
-        # All that the lemmas ask of a trace: the rule, the round, and whether the radius may have changed.
-        vars(self).update(
-            settings=SimpleNamespace(radius_rule="logged"),
-            block=SimpleNamespace(start=values.sizes.get("n", 1) - 1),
-            scene=SimpleNamespace(radii=np.arange(2), is_beta=np.ones(2, bool)),
-        )
+
+    def lift(self, value: Any) -> Num:
+        return lifted(value, self._field)
 
     def __getitem__(self, name: str) -> Num:
         return self.lift(self.values.numbers[name])
 
-    @cached_property
-    def matrix(self) -> Any:
-        return self.rung.factorise(self.values.numbers[self.values.matrix_name])
+    @term
+    def matrix(self) -> CertifiedMatrix | FlintMatrix:
+        V = self.values.numbers[self.values.matrix_name]
+        return CertifiedMatrix(V) if self._field is None else FlintMatrix(V, self._field)
 
-    @cached_property
-    def gram(self) -> Any:
+    @term
+    def gram(self) -> CertifiedMatrix | FlintMatrix:
         """The matrix, which has to be symmetric and positive definite."""
         values = self.values
         V = values.numbers[values.matrix_name]
@@ -53,77 +55,73 @@ class Given(Quantities):
             values.fail(f"{values.matrix_name} is not positive definite, so it is not λI + ΣAAᵀ.")
         return self.matrix
 
-    lam, scores, played_score = _value("lam"), _value("scores"), _value("score")
-    regret, slack, total_slack = _value("regret"), _value("slack"), _value("slack")
-
-    @cached_property
+    @term
     def t(self) -> Num:
         return self.lift(self.values.sizes["n"])
 
-    @property
-    def isotropic(self) -> Flags:
-        return np.zeros(1, bool)  # a shortcut of the audit's; here exact numbers settle that equality
-
-    @cached_property
+    @term
     def L_squared(self) -> Num:
         return self["L"] * self["L"]
 
-    @cached_property
+    @term
     def log_ratio(self) -> Num:
-        if isinstance(self.rung, InFloats):  # where det V may overflow
-            return self.gram.log_det - self.d * self.lam.log()
-        return (self.gram.det / Fraction(self.values.numbers["lam"].item()) ** self.d).log()
+        return self.gram.log_det(Fraction(self.values.numbers["lam"].item()) ** self.d)
 
-    def logged_radius(self, offset: int = 1) -> Num:
-        return self["beta" if offset else "beta_prev"].sqrt()
+    @term
+    def radius(self) -> Num:
+        return self["beta"].sqrt()
 
-    @cached_property
+    @term
+    def earlier_radius(self) -> Num:
+        return self["beta_prev"].sqrt()
+
+    @term
     def top_radius(self) -> Num:
         return self.radius
 
-    @cached_property
+    @term
     def u(self) -> Num:
-        return self.gram.variance(self["action"])
+        return self.gram.variance(self.values.numbers["action"])
 
-    @cached_property
+    @term
     def width(self) -> Num:
         return self.u.sqrt()
 
-    @cached_property
+    @term
     def error(self) -> Num:
         _ = self.gram
         z = self["theta"] - self["theta_star"]
-        return (z * self.rung.product(self["V_prev"], z)).total().sqrt()
+        return (z * (self["V_prev"] @ z)).total().sqrt()
 
-    @cached_property
+    @term
     def offer(self) -> Num:
         numbers = self.values.numbers
         return self.lift(numbers["actions"] if "actions" in numbers else numbers["action"].T)
 
-    @cached_property
+    @term
     def means(self) -> Num:
-        return self.rung.product(self.offer, self["theta_star"])
+        return self.offer @ self["theta_star"]
 
-    @cached_property
+    @term
     def best_mean(self) -> Num:
         return self.means.largest()
 
-    @cached_property
+    @term
     def played_mean(self) -> Num:
         return self.means
 
-    @cached_property
+    @term
     def total_regret(self) -> Num:
         return self["regrets"].total() if "regrets" in self.values.numbers else self.regret
 
-    @cached_property
+    @term
     def total_squared_regret(self) -> Num:
         return (self["regrets"] * self["regrets"]).total()
 
-    @cached_property
+    @term
     def potential(self) -> Num:
         return self["u"].minimum(1).total()
 
-    @cached_property
+    @term
     def bare_regret_bound(self) -> Num:
         return self._root_bound(self.log_ratio.maximum(0))  # rounding can leave det V a hair below λ^d

@@ -1,0 +1,43 @@
+"""Telling whether a log was rounded when it was printed."""
+
+from decimal import Decimal
+
+import numpy as np
+
+from linucb_check.trace.batch import Numbers
+from linucb_check.trace.run import Run
+
+_SAMPLE = 500
+_FULL = 16  # digits: nearly every computed float64 needs this many
+
+
+def apparent_digits(trace: Run) -> int | None:
+    """The digits that the first rounds seem to be printed with (6 for %.6f or %.6g), or None if they look whole.
+
+    This is a hint for a message, and decides no verdict.
+    """
+    batch = next(trace.batches())
+    fields = [batch.actions[:_SAMPLE, :10], batch.reward]
+    fields += [logged.values[logged.present] for logged in batch.logged.values()]
+    found = [digits for values in fields if (digits := _digits(values))]
+    # Two decimals beside unrounded numbers are more likely a price than a rounding.
+    fewest = 3 if _FULL in found else 2
+    return min((digits for digits in found if fewest <= digits < _FULL), default=None)
+
+
+def _digits(values: Numbers) -> int | None:
+    if values.dtype == object:
+        return None
+    values = np.abs(values.flat[: 20 * _SAMPLE])
+    values = values[(values > 0) & (values < 2**53)]
+    # Integers, halves and the like are short without any rounding.
+    values = np.unique(values[values * 256 % 1 != 0])
+    decimals = [Decimal(repr(value)).as_tuple() for value in values[:: len(values) // _SAMPLE + 1].tolist()]
+    significant = [len(decimal.digits) for decimal in decimals]
+    places = [-int(decimal.exponent) for decimal in decimals]
+    if max(significant, default=0) >= _FULL:
+        return _FULL
+    if len(decimals) < (3 if max(significant, default=0) > 3 else 10):
+        return None
+    # The format fixes one of the two counts, so most values reach its largest.
+    return max(max(significant, places, key=lambda counts: counts.count(max(counts))))

@@ -1,0 +1,128 @@
+"""The climb that puts intervals around a block's true values, and proves the identities of its eliminations."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.enclose.enclosures import Enclosures, freshnesses, state_names, states_used
+from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated
+from linucb_check.enclose.in_batch import InBatch
+from linucb_check.enclose.ladder import RUNGS, BatchedRung, Ladder, Rung, climb
+from linucb_check.model.block import Block
+from linucb_check.trace.batch import Flags, Indices
+
+if TYPE_CHECKING:
+    from linucb_check.enclose.one_by_one import OneByOne
+
+Identity = Callable[[Eliminated], FloatArray]
+_BUFFER = 256  # with its default buffer numpy copies broadcast operands, which doubles the cost of a product
+_SLICE = 64  # rounds taken at a time by the arithmetics that hold Python objects
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Freeing one large array stops glibc from faulting each block's memory in anew, which adds a third to the time."""
+    np.empty(31 << 20, np.uint8)
+
+
+class FineValues:
+    """A block's true values in balls and in exact numbers. Most audits need neither, and so never import FLINT."""
+
+    def __init__(self, block: Block, ladder: Ladder) -> None:
+        self.block, self.ladder = block, ladder
+
+    def on(self, rung: Rung) -> "OneByOne":
+        return self.rationals if rung == "exact" else self.balls
+
+    def in_bits(self, bits: int | None) -> "OneByOne":
+        """With None, exact."""
+        from linucb_check.arithmetic.vector import BallField, Field
+        from linucb_check.enclose.one_by_one import OneByOne
+
+        return OneByOne(self.block, Field() if bits is None else BallField(bits))
+
+    @cached_property
+    def balls(self) -> "OneByOne":
+        from linucb_check.enclose.one_by_one import bits_for
+
+        return self.in_bits(bits_for(self.block, self.ladder.digits))
+
+    @cached_property
+    def rationals(self) -> "OneByOne":
+        return self.in_bits(None)
+
+
+class Enclosed:
+    """`errors` bounds each identity's relative error in each round: 0 if exact, ∞ if unknown. It holds only arrays."""
+
+    def __init__(self, fine: FineValues, identities: Sequence[Identity]) -> None:
+        _keep_freed_memory()
+        block, ladder = fine.block, fine.ladder
+        self.enclosures = Enclosures(len(block.rows), block.size)
+        self.rung = np.zeros(block.size, np.intp)  # the finest that each round needed, as an index into RUNGS
+        self.errors = {identity: np.full(block.size, np.inf) for identity in identities}
+        self.refuted = {identity: np.zeros(block.size, bool) for identity in identities}
+        every, steps = np.arange(block.size), [partial(self._in_batch, rung, block) for rung in ladder.batched]
+        steps += [partial(self._in_balls, fine)] * ladder.has_balls
+        with np.errstate(all="ignore"):
+            np.setbufsize(_BUFFER)
+            if ladder.batched:
+                self.enclosures.narrow_offers(block)
+            left = climb(steps, every, lambda step, rounds: step(rounds))
+            if ladder.exact and (ladder.always_exact or len(left)):
+                self._in_residues(block, every if ladder.always_exact else left)
+
+    def reached(self, rung: Rung, rounds: Indices) -> None:
+        self.rung[rounds] = np.maximum(self.rung[rounds], RUNGS.index(rung))
+
+    def _record(self, eliminated: Eliminated, rounds: Indices, valid: Flags | bool = True) -> Flags:
+        """Keep the bounds on the identities' errors, and say where they are all small enough."""
+        accepted = np.full(len(rounds), valid)
+        for identity, errors in self.errors.items():
+            error = np.where(valid, identity(eliminated), np.inf)
+            errors[rounds] = np.fmin(errors[rounds], error)
+            accepted &= error <= ACCEPTED_ERROR
+        return accepted
+
+    def _in_batch(self, rung: BatchedRung, block: Block, rounds: Indices) -> Flags:
+        batch = InBatch(rung.arithmetic, rung.propose, block, rounds)
+        batch.narrow(self.enclosures)
+        self.reached(rung.name, rounds)
+        return self._record(batch.eliminated(), rounds, batch.certified_rounds)
+
+    def _in_balls(self, fine: FineValues, open_rounds: Indices) -> Flags:
+        """Balls only enclose. The identities are left to mpmath, or to exact arithmetic."""
+        block, enclosures, source = fine.block, self.enclosures, fine.balls
+        for rounds in np.split(open_rounds, range(_SLICE, len(open_rounds), _SLICE)):
+            states = states_used(block, rounds)
+            for name in state_names(block):
+                enclosures.narrow_states(name, states, source.of_states(name, states).bounds())
+            enclosures.narrow_rounds("squared_norm", rounds, source.of_rounds("squared_norm", rounds).bounds())
+            if block.theta_star is not None:
+                enclosures.narrow_rounds("mean", rounds, source.of_rounds("mean", rounds).bounds())
+            for freshness in freshnesses(block):
+                estimate, width = (x.bounds() for x in source.scores(freshness, rounds))
+                enclosures.narrow_scores(freshness, rounds, estimate, width.maximum(0))
+            if fine.ladder.digits is not None:
+                from linucb_check.enclose.any_digits import eliminate_in_mpmath
+
+                self._record(eliminate_in_mpmath(source, rounds, fine.ladder.digits), rounds)
+        self.reached("precise", open_rounds)
+        return np.zeros(len(open_rounds), bool)
+
+    def _in_residues(self, block: Block, rounds: Indices) -> None:
+        from linucb_check.enclose.modular import Images
+
+        images = Images(block, rounds)
+        unequal = {identity: np.zeros(len(rounds), bool) for identity in self.errors}
+        for eliminated, usable in images:
+            for identity in unequal:
+                unequal[identity] |= ((identity(eliminated) != 0) & usable).any(axis=0)
+        for identity, errors in self.errors.items():
+            errors[rounds] = np.where(images.determined & ~unequal[identity], 0, np.inf)
+            # No prime serves a round whose pivot is truly zero.
+            self.refuted[identity][rounds] = unequal[identity] | (identity(images.without_pivots()) != 0)
+        self.reached("exact", rounds)

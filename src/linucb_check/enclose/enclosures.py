@@ -1,0 +1,103 @@
+"""Float intervals around everything that the checks read from a block."""
+
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from linucb_check.arithmetic.comparison import Num
+from linucb_check.arithmetic.interval import Interval
+from linucb_check.model.block import Block, Freshness
+from linucb_check.trace.batch import Indices
+
+# `log_ratio` is log(det V/λ^d), and `squared_error` is ‖θ̂ − θ*‖² in the V norm.
+StateValue = Literal["log_ratio", "squared_error", "V", "b", "W", "theta"]
+# `mean` is (K, rounds), and `squared_norm` the largest offered.
+RoundValue = Literal["mean", "squared_norm"]
+LOGGED_ARRAYS: tuple[StateValue, ...] = ("V", "b", "W", "theta")
+
+
+class TrueValues(Protocol):
+    """A block's true values, in one number type. The last axis of each result follows `states` or `rounds`."""
+
+    exact: bool
+
+    def lift(self, value: Any) -> Num: ...
+
+    def adopt(self, reals: Any) -> Num:
+        """An object array of exact reals."""
+
+    def of_states(self, name: StateValue, states: Indices) -> Num: ...
+
+    def of_rounds(self, name: RoundValue, rounds: Any) -> Num: ...
+
+    def scores(self, freshness: Freshness, rounds: Any) -> tuple[Num, Num]:
+        """⟨θ̂, a⟩ and √(aᵀWa), each (K, rounds)."""
+
+
+def state_names(block: Block) -> list[StateValue]:
+    """What the checks will ask `of_states`."""
+    error: list[StateValue] = [] if block.theta_star is None else ["squared_error"]
+    return ["log_ratio", *error, *(name for name in LOGGED_ARRAYS if name in block.batch.logged)]
+
+
+def freshnesses(block: Block) -> list[Freshness]:
+    return ["fresh", "held"] if block.batched else ["fresh"]
+
+
+def states_used(block: Block, rounds: Indices) -> Indices:
+    used = np.zeros(len(block.rows), bool)
+    for freshness in freshnesses(block):
+        used[block.states_before(freshness, rounds)] = True
+    used[block.after[rounds]] = used[block.held_after[rounds]] = True
+    return np.flatnonzero(used)
+
+
+class Enclosures:
+    """A `TrueValues` of intervals. Finer arithmetic narrows the entries that coarser arithmetic left wide."""
+
+    exact = False
+
+    def __init__(self, states: int, rounds: int) -> None:
+        self._states, self._rounds, self._tables = states, rounds, dict[str, Interval]()
+
+    def _narrow(self, name: str, size: int, index: Indices, found: Interval) -> None:
+        if name not in self._tables:
+            if len(index) == size:
+                self._tables[name] = found
+                return
+            self._tables[name] = Interval.unknown((*found.lo.shape[:-1], size))
+        old = self._tables[name][..., index]
+        self._tables[name][..., index] = Interval(np.maximum(old.lo, found.lo), np.minimum(old.hi, found.hi))
+
+    def narrow_states(self, name: StateValue, states: Indices, found: Interval) -> None:
+        self._narrow(name, self._states, states, found)
+
+    def narrow_rounds(self, name: RoundValue, rounds: Indices, found: Interval) -> None:
+        self._narrow(name, self._rounds, rounds, found)
+
+    def narrow_scores(self, freshness: Freshness, rounds: Indices, estimate: Interval, width: Interval) -> None:
+        self._narrow(f"{freshness} estimate", self._rounds, rounds, estimate)
+        self._narrow(f"{freshness} width", self._rounds, rounds, width)
+
+    def narrow_offers(self, block: Block) -> None:
+        """By what needs no elimination."""
+        self.narrow_rounds("squared_norm", np.arange(block.size), block.offers.largest_squared_norm())
+        if block.theta_star is not None:
+            self.narrow_rounds("mean", np.arange(block.size), block.offers.means())
+
+    def lift(self, value: Any) -> Interval:
+        return Interval.lift(value)
+
+    def adopt(self, reals: Any) -> Interval:
+        from linucb_check.arithmetic.vector import Field, Vector
+
+        return Vector(reals, Field()).bounds()
+
+    def of_states(self, name: StateValue, states: Indices) -> Interval:
+        return self._tables[name].take(states)
+
+    def of_rounds(self, name: RoundValue, rounds: Any) -> Interval:
+        return self._tables[name][..., rounds]
+
+    def scores(self, freshness: Freshness, rounds: Any) -> tuple[Interval, Interval]:
+        return self._tables[f"{freshness} estimate"][..., rounds], self._tables[f"{freshness} width"][..., rounds]

@@ -1,0 +1,187 @@
+"""A block's true values one state at a time, as exact rationals or Arb balls, computed only when asked for."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from flint import fmpq, fmpq_mat
+
+from linucb_check.arithmetic.balls import certifying_bits, precision, rational
+from linucb_check.arithmetic.gram import Gram
+from linucb_check.arithmetic.scalars import Objects, elementwise
+from linucb_check.arithmetic.vector import Field, Vector
+from linucb_check.enclose.enclosures import RoundValue, StateValue
+from linucb_check.model.block import Block, Freshness
+from linucb_check.trace.batch import Indices, Numbers
+
+_MANY_ROWS = 64
+_ROWS_IN_A_PRODUCT = 8  # only the diagonal of A·W·Aᵀ is wanted
+_CACHED_ENTRIES = 100_000
+
+
+def rational_matrix(numbers: Numbers) -> fmpq_mat:
+    rows, columns = numbers.nonzero()
+    if 2 * len(rows) > numbers.size:
+        return fmpq_mat(*numbers.shape, [rational(x) for x in numbers.ravel().tolist()])
+    matrix = fmpq_mat(*numbers.shape)
+    for i, j, x in zip(rows.tolist(), columns.tolist(), numbers[rows, columns].tolist(), strict=True):
+        matrix[i, j] = rational(x)
+    return matrix
+
+
+def entries(matrix: Any) -> Objects:
+    return np.fromiter(matrix.entries(), dtype=object).reshape(matrix.nrows(), matrix.ncols())
+
+
+def _gram_columns(gram: Gram, columns: slice) -> fmpq_mat:
+    ratios = elementwise(fmpq, gram.integers[:-1, columns], np.outer(gram.scale[:-1], gram.scale[columns]))
+    return fmpq_mat(*ratios.shape, ratios.ravel().tolist())
+
+
+class _PrefixSum:
+    """V or b of a lane's states. It steps on from the last state asked for."""
+
+    def __init__(self, block: Block, lane: int, columns: slice) -> None:
+        self._rows, self._columns = block.rows, columns
+        self._first = self._last = (int(block.starts[lane]), _gram_columns(block.anchors[lane].ridged, columns))
+
+    def at(self, state: int) -> fmpq_mat:
+        position, total = self._last if self._last[0] <= state else self._first
+        rows = self._rows[position + 1 : state + 1]
+        if len(rows) > _MANY_ROWS:
+            total = total + _gram_columns(Gram.of(rows), self._columns)
+        elif len(rows):
+            A = rational_matrix(rows[:, :-1])
+            total = total + A.transpose() * (A if self._columns.stop == -1 else rational_matrix(rows[:, -1:]))
+        self._last = (state, total)
+        return total
+
+
+class _State:
+    """Read its attributes only at the field's precision."""
+
+    def __init__(self, source: "OneByOne", state: int) -> None:
+        self._source, self._state, self._field = source, state, source.field
+        self._lane = int(source.block.lane_of_state[state])
+
+    @cached_property
+    def V(self) -> Any:
+        return self._field.matrix(self._source.prefix_sum(self._lane, "V").at(self._state))
+
+    @cached_property
+    def b(self) -> Any:
+        return self._field.matrix(self._source.prefix_sum(self._lane, "b").at(self._state))
+
+    @cached_property
+    def W(self) -> Any:
+        # Arb gives NaN balls when it cannot tell, and every comparison with those is undecided.
+        return self.V.inv() if self._field.exact else self.V.inv(nonstop=True)
+
+    @cached_property
+    def theta(self) -> Any:
+        return self.W * self.b
+
+    @cached_property
+    def det(self) -> Any:
+        return self.V.det()
+
+    @cached_property
+    def log_ratio(self) -> Any:
+        return self._field.log(self.det / self._source.first_determinant)
+
+    @cached_property
+    def squared_error(self) -> Any:
+        z = self.theta - self._source.star(self._lane)
+        return (z.transpose() * (self.V * z))[0, 0]
+
+
+class OneByOne:
+    """A `TrueValues` of `Vector`s."""
+
+    def __init__(self, block: Block, field: Field) -> None:
+        self.block, self.field, self.exact = block, field, field.exact
+        self.first_determinant = rational(block.first_determinant)
+        keep = 2 * block.lanes + max(2, _CACHED_ENTRIES // block.d**2)
+        self.state = lru_cache(keep)(lambda state: _State(self, state))
+        self.prefix_sum = lru_cache(None)(self._prefix_sum)
+        self.star = lru_cache(None)(self._star)
+        self._scores = lru_cache(max(2, _CACHED_ENTRIES // block.batch.actions.shape[1] // 4))(self._round_scores)
+
+    def _prefix_sum(self, lane: int, name: str) -> _PrefixSum:
+        return _PrefixSum(self.block, lane, slice(-1) if name == "V" else slice(-1, None))
+
+    def _star(self, lane: int) -> Any:
+        assert self.block.theta_star is not None
+        return self._matrix(self.block.theta_star[lane][:, None])
+
+    def _matrix(self, numbers: Numbers) -> Any:
+        return self.field.matrix(rational_matrix(numbers))
+
+    def _columns(self, function: Callable[[int], Any], index: Indices) -> Vector:
+        """`function` of each index, with the axes of `index` last."""
+        distinct, where = np.unique(index, return_inverse=True)
+        with precision(self.field.bits):
+            values = np.array([function(i) for i in distinct.tolist()], dtype=object)
+        return Vector(np.moveaxis(values, 0, -1)[..., where.reshape(index.shape)], self.field)
+
+    def lift(self, value: Any) -> Vector:
+        return self.field.lift(value)
+
+    def adopt(self, reals: Objects) -> Vector:
+        with precision(self.field.bits):
+            return Vector(elementwise(self.field.adopt, reals), self.field)
+
+    def of_states(self, name: StateValue, states: Indices) -> Vector:
+        def value(state: int) -> Any:
+            found = getattr(self.state(state), name)
+            return entries(found) if name in ("V", "W") else found.entries() if name in ("b", "theta") else found
+
+        return self._columns(value, states)
+
+    def of_rounds(self, name: RoundValue, rounds: Indices) -> Vector:
+        actions = self.block.batch.actions
+        function = self._means if name == "mean" else self._squared_norms
+        found = self._columns(function, rounds * (actions.strides[0] != 0))
+        if name == "mean":
+            return found
+        available = self.block.batch.available
+        return (found if available is None else found.where(available[rounds].T, 0)).largest()
+
+    def scores(self, freshness: Freshness, rounds: Indices) -> tuple[Vector, Vector]:
+        both = self._columns(lambda t: self._scores(freshness, t), rounds)
+        return both[0], both[1]
+
+    def _groups(self, t: int) -> list[tuple[int, Any]]:
+        """The round's actions as small matrices, each with its lane."""
+        actions, disjoint = self.block.batch.actions[t], self.block.disjoint
+        step = 1 if disjoint else _ROWS_IN_A_PRODUCT
+        return [(k if disjoint else 0, self._matrix(actions[k : k + step])) for k in range(0, len(actions), step)]
+
+    def _means(self, t: int) -> list[Any]:
+        return [mean for lane, A in self._groups(t) for mean in (A * self.star(lane)).entries()]
+
+    def _squared_norms(self, t: int) -> list[Any]:
+        return [square for _, A in self._groups(t) for square in _diagonal(A * A.transpose())]
+
+    def _round_scores(self, freshness: Freshness, t: int) -> tuple[list[Any], list[Any]]:
+        states, estimates = self.block.states_before(freshness, t).tolist(), []
+        widths: list[Any] = []
+        for lane, A in self._groups(t):
+            state = self.state(states[lane])
+            estimates += (A * state.theta).entries()
+            widths += map(self.field.sqrt, _diagonal(A * state.W * A.transpose()))
+        return estimates, widths
+
+
+def _diagonal(matrix: Any) -> list[Any]:
+    return [matrix[k, k] for k in range(matrix.nrows())]
+
+
+def bits_for(block: Block, digits: int | None = None) -> int:
+    """The precision that certifies those digits; or that keeps more than a float, however ill-conditioned the block."""
+    if digits is not None:
+        return certifying_bits(digits)
+    grams = (anchor.ridged for anchor in block.anchors_at(block.size))
+    largest = max(max(gram.integers.diagonal()[:-1] // gram.scale[:-1] ** 2 + 1) for gram in grams)
+    return 192 + 4 * block.d + 3 * int(largest * block.d / block.settings.lam + 1).bit_length()

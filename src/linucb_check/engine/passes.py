@@ -1,0 +1,101 @@
+"""One pass over a trace in one ladder of arithmetics."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+
+from linucb_check.arithmetic.environment import require_ieee_floats
+from linucb_check.checks import Checks
+from linucb_check.checks.facts import Facts
+from linucb_check.enclose.ladder import RUNGS, Ladder
+from linucb_check.engine.choices import Choices
+from linucb_check.engine.deciding import BlockAudit
+from linucb_check.engine.findings import CheckResult, Findings, Status, Verdict
+from linucb_check.engine.history import IntervalHistory, RereadHistory
+from linucb_check.engine.premises import Premises
+from linucb_check.engine.tally import Tally
+from linucb_check.engine.values import final_values, running_values
+from linucb_check.engine.workers import enclosed_blocks
+from linucb_check.model.block import blocks
+from linucb_check.trace import Run
+
+Observer = Callable[[BlockAudit], None]
+
+
+def block_facts(trace: Run, rtol: float | None = None, ties: str = "any") -> Iterator[Facts]:
+    facts = None
+    for block in blocks(trace):
+        facts = Facts(block, facts, rtol, ties)
+        yield facts
+
+
+def _unshown(trace: Run, results: dict[str, CheckResult], decisive: int) -> str | None:
+    settings, choice = trace.settings, results["choice"]
+    logs = [id for id in results if id.startswith("logged_")] + ["radius"] * (settings.radius_rule == "logged")
+    could_fail = decisive or settings.theta_star is not None or any(results[id].rounds_judged for id in logs)
+    if could_fail or settings.policy != "linucb":
+        return trace.unshown
+    if choice.rounds_judged:
+        why, log = "every offered action would have been accepted in every round", "rounds whose scores differ"
+    else:
+        why, log = "no choice could be judged", str(choice.lacking)
+    return (
+        f"nothing in this trace could have failed, since {why} and no value is logged. Log {log}, or any of "
+        "`scores`, `theta`, `W`, `V` and `b`. If the choices are not LinUCB's, declare `policy: any`."
+    )
+
+
+def _status(results: dict[str, CheckResult], tallies: list[Tally], claims_theorem: bool, shown: bool) -> Status:
+    violated = {id for id, result in results.items() if result.verdict == Verdict.VIOLATED}
+    if violated - {"range", "confidence"}:
+        return "fail"
+    excused = any(tally.really_excused and tally.check.id != "beta_monotone" for tally in tallies)
+    undecided = any(result.verdict == Verdict.UNDECIDED for result in results.values())
+    uncovered = claims_theorem and (excused or "confidence" in violated)
+    return "inconclusive" if undecided or uncovered or not shown else "pass"
+
+
+def one_pass(
+    trace: Run,
+    ladder: Ladder,
+    checks: Checks,
+    *,
+    rtol: float | None,
+    ties: str,
+    jobs: int | None,
+    observers: Sequence[Observer] = (),
+) -> Findings:
+    require_ieee_floats()
+    history, premises, choices = IntervalHistory(), Premises(), Choices()
+    new_reread = partial(RereadHistory, history, partial(block_facts, trace, rtol, ties))
+    reread = {exact: new_reread() for exact in (False, True)}
+    tallies, rungs = [Tally(check) for check in checks.reported.values()], np.zeros(len(RUNGS), int)
+    prepared = enclosed_blocks(block_facts(trace, rtol, ties), ladder, checks.identities, jobs, trace.rounds_hint)
+    with np.errstate(all="ignore"), closing(prepared):
+        for facts, fine, enclosed in prepared:
+            audit = BlockAudit(checks, facts, fine, enclosed, history, reread)
+            premises.enter(audit)
+            for tally in tallies:
+                tally.add(audit, premises)
+            choices.add(audit)
+            rungs += np.bincount(enclosed.rung, minlength=len(RUNGS))
+            values = running_values(audit)
+            for observe in observers:
+                observe(audit)
+        values = final_values(audit, values, new_reread)
+    if doubt := choices.doubt(f"`{trace.settings.dtype}`" if rtol is None else "this `rtol`"):
+        next(tally for tally in tallies if tally.check.id == "choice").doubt(*doubt)
+    results = {tally.check.id: tally.result() for tally in tallies}
+    unshown = _unshown(trace, results, choices.counts.decisive)
+    return Findings(
+        status=_status(results, tallies, trace.settings.delta is not None, unshown is None),
+        rounds=audit.block.start + audit.block.size,
+        dimension=audit.block.dimension,
+        checks=results,
+        values=values,
+        rungs=dict(zip(RUNGS, rungs.tolist(), strict=True)),
+        choices=choices.counts,
+        unshown=unshown,
+    )

@@ -1,0 +1,1 @@
+"""Runs of our own making: simulation, sweeps over seeds and files, and the operation count."""

@@ -1,0 +1,94 @@
+"""How often seeded runs leave the confidence set."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from linucb_check.errors import CannotTellError, InputError
+from linucb_check.experiments.simulation.options import whole
+from linucb_check.experiments.simulation.simulating import DEFAULT_DELTA, simulate
+from linucb_check.experiments.sweeps.outcome import Outcome, count_statuses, describe_counts
+from linucb_check.experiments.sweeps.share import Share
+from linucb_check.experiments.sweeps.workers import Progress, run_all
+
+MOST_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Coverage:
+    confidence: Share
+    outcomes: dict[int, Outcome]  # by the seed that `simulate` takes to repeat the run
+
+    @property
+    def seeds_that_left(self) -> list[int]:
+        return [seed for seed, outcome in self.outcomes.items() if outcome.left_confidence_set]
+
+    @property
+    def failures(self) -> dict[int, Outcome]:
+        """Runs whose audit failed, as it does when an environment breaks the declared L or m2."""
+        return {seed: outcome for seed, outcome in self.outcomes.items() if outcome.status == "fail"}
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return count_statuses(list(self.outcomes.values()))
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.confidence.above_delta or self.failures else 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.confidence.to_dict() | {
+            "counts": self.counts,
+            "seeds_that_left": self.seeds_that_left,
+            "failures": [{"seed": seed, "violated": run.violated} for seed, run in self.failures.items()],
+        }
+
+    def __str__(self) -> str:
+        lines = [str(self.confidence), f"Audits: {describe_counts(self.counts)}."]
+        if failure := next(iter(self.failures.values()), None):
+            lines.append(f"The first to fail has {failure.name}: {failure.message}")
+        if seeds := self.seeds_that_left:
+            listed = ", ".join(map(str, seeds[:5])) + ", ..." * (len(seeds) > 5)
+            lines.append(f"`simulate` with the same options repeats a run that left. Their seeds: {listed}")
+        return "\n".join(lines)
+
+
+def coverage(
+    *,
+    runs: int = 1000,
+    seed: int = 0,
+    level: float = 0.95,
+    executor: Executor | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Coverage:
+    """Simulate and audit many runs, and count those that leave the confidence set. This is statistics, not proof.
+
+    The `options` are those of `simulate`. Run i, from 0, has the seed `seed`·100,000 + i. `level` is that of the
+    binomial interval. The work runs on `executor`, or else on `jobs` local processes; the result is the same.
+    """
+    first = whole("seed", seed, 0) * MOST_RUNS
+    seeds = range(first, first + whole("runs", runs, 1, MOST_RUNS))
+    if not isinstance(level, float) or not 0 < level < 1:
+        raise InputError(f"level is {level!r}. Give a number between 0 and 1, such as 0.95.")
+    if options.get("delta") is None:
+        options["delta"] = DEFAULT_DELTA
+    outcomes = run_all(partial(_audit_run, options), seeds, executor, jobs, progress, _give_up)
+    share = Share.of(outcomes, level)
+    if share is None or share.runs < runs:
+        raise CannotTellError("`confidence` was undecided in some run, so the share is unknown.")
+    return Coverage(share, dict(zip(seeds, outcomes, strict=True)))
+
+
+def _audit_run(options: dict[str, Any], seed: int) -> Outcome:
+    from linucb_check.auditing import audit
+
+    return Outcome.of(f"seed {seed}", audit(simulate(seed=seed, **options), jobs=1, diagnose=False))
+
+
+def _give_up(seed: int, error: Exception) -> NoReturn:
+    # Leaving the run out would bias the share.
+    error.add_note(f"in the run with seed {seed}")
+    raise error

@@ -1,0 +1,70 @@
+"""The bytes that a trace was read from."""
+
+import hashlib
+import io
+import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import IO, Any
+
+from linucb_check.errors import InputError
+
+_OPENING = 2**16  # bytes, which hold the settings
+
+
+class File:
+    """A file as it was when opened, to be read more than once. A log may go on growing: `size` bytes of it count.
+
+    A stream is first copied to a file, which lives as long as this object.
+    """
+
+    def __init__(self, origin: Path | IO[bytes]) -> None:
+        if isinstance(origin, Path):
+            self.path = origin.absolute()
+        else:
+            descriptor, name = tempfile.mkstemp(prefix="linucb-check-")
+            self.path = Path(name)
+            weakref.finalize(self, _remove, self.path, os.getpid())
+            with open(descriptor, "wb") as copy:
+                shutil.copyfileobj(origin, copy)
+        status = self.path.stat()
+        self.size, self._modified = status.st_size, status.st_mtime_ns
+        self._opening = self._hash(_OPENING)
+        self.sha256: str | None = None  # taken after the first reading, so that bad input is refused without it
+
+    def open(self, most: int | None = None) -> io.BufferedReader:
+        return io.BufferedReader(_Prefix(self.path, min(self.size, most or self.size)), 2**16)
+
+    def _hash(self, most: int | None = None) -> str:
+        with self.open(most) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    def require_unchanged(self) -> None:
+        if self.sha256 is None:
+            status = self.path.stat()
+            untouched = status.st_size > self.size or (status.st_size, status.st_mtime_ns) == (
+                self.size,
+                self._modified,
+            )
+            if untouched and self._hash(_OPENING) == self._opening:
+                self.sha256 = self._hash()
+                return
+        elif self._hash() == self.sha256:
+            return
+        raise InputError("the file has changed since it was opened. Audit it again, or audit a copy.")
+
+
+class _Prefix(io.FileIO):
+    def __init__(self, path: Path, size: int) -> None:
+        super().__init__(path)
+        self._size = size
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[: max(0, self._size - self.tell())])
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # not in a forked worker
+        path.unlink(missing_ok=True)

@@ -1,0 +1,185 @@
+"""JSON Lines: the settings on the first line, then one object for each round."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, chain, pairwise, repeat
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.formats.file import File
+from linucb_check.formats.text import CutOffError, LongLineError, count_lines, is_gzipped, text_blocks
+from linucb_check.trace import limits
+from linucb_check.trace.action_sets import action_set_to_json
+from linucb_check.trace.batch import ActionSet, Indices
+from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk, Column
+from linucb_check.trace.columns import make_chunk
+from linucb_check.trace.layout import Layout, leading_shape
+from linucb_check.trace.numbers import as_numbers, finite, parse_json, shown, to_json
+from linucb_check.trace.run import Run
+from linucb_check.trace.settings import parse_settings, settings_to_json
+from linucb_check.trace.source import NO_ROUNDS, Source
+
+_BLOCK = 2**18  # characters: what they decode to stays in the cache
+_LISTED_KEYS = 20
+_NOT_LINES = (
+    "this is not one JSON object on one line. A JSON array, or indented JSON, must be rewritten with one round a line."
+)
+
+
+class JsonLines(Source):
+    def __init__(self, file: File, whole_rounds: bool) -> None:
+        super().__init__(file)
+        self.text, self.whole_rounds = file, whole_rounds
+        self.unknown: set[str] = set()
+        self.header_line = 0
+        for line, record in chain.from_iterable(zip(*block, strict=True) for block in self._records(2**12)):
+            if "settings" in record and not self.header_line:
+                if fields := record.keys() & set(ROUND_FIELDS):
+                    raise InputError(
+                        f"line {line}: {min(fields)} is beside the settings. Give them a line of their own."
+                    )
+                self.read_header(record)
+                self.header_line = int(line)
+                continue
+            self.first_line = int(line)
+            self.first_round = {
+                name: leading_shape(record[name]) for name in self.field_names if record.get(name) is not None
+            }
+            if not self.first_round and not self.header_line:
+                raise InputError(f'line {line} is neither a round nor the settings, which are {{"settings": {{...}}}}.')
+            if not is_gzipped(file):
+                self.rounds_hint = max(1, file.size // (len(repr(record)) + 1))
+            return
+        raise InputError(NO_ROUNDS)
+
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        start = 0
+        for lines, records in self._records(_BLOCK):
+            if records and lines[0] == self.header_line:
+                lines, records = lines[1:], records[1:]
+            if not records:
+                continue
+            keys = set().union(*records)
+            if "settings" in keys:
+                line = next(line for line, record in zip(lines, records, strict=True) if "settings" in record)
+                raise InputError(f"line {line}: settings belong on the first line only. Give each run its own file.")
+            if len(self.unknown) < _LISTED_KEYS and (new := keys - set(self.field_names) - self.unknown):
+                self.unknown.update(sorted(new)[:_LISTED_KEYS])
+                self.notes["keys"] = f"Unknown keys were ignored: {', '.join(map(shown, sorted(self.unknown)))}."
+            names = [name for name in self.field_names if name in keys or name == "reward"]
+            fields = {name: list(map(dict.get, records, repeat(name))) for name in names}
+            chunk = make_chunk(fields, layout, start, lines, from_json=True)
+            fields.clear()  # while they are in the cache, and before the garbage collector walks them again
+            records.clear()
+            yield chunk
+            start += chunk.size
+
+    def _records(self, size: int) -> Iterator[tuple[Indices, list[dict[str, Any]]]]:
+        """The objects of each block, and their line numbers."""
+        line, decoder = 1, msgspec.json.Decoder(dict[str, Any])
+        try:
+            for data in text_blocks(self.text, size):
+                count = count_lines(data)
+                # Only a block's last line can be long. Millions of lists would take seconds to decode.
+                last = data.rfind(b"\n", 0, -1) + 1
+                if len(data) - last > limits.LINE_LISTS and (problem := _too_many_lists(data[last:])):
+                    raise InputError(f"line {line + count_lines(data[:last])}: {problem}")
+                try:
+                    records = decoder.decode_lines(data)
+                except (msgspec.DecodeError, RecursionError):  # msgspec refuses NaN
+                    records = []
+                regular = 0 < count == len(records)
+                yield (np.arange(line, line + count), records) if regular else self._one_by_one(data.decode(), line)
+                line += count
+        except LongLineError as error:
+            raise InputError(f"line {line}: {error}") from None
+
+    def _one_by_one(self, block: str, first: int) -> tuple[Indices, list[dict[str, Any]]]:
+        lines, records = [], []
+        for line, text in enumerate([] if block.isspace() else block.split("\n"), first):
+            if block and not text.strip(" \t\x1a\ufeff"):
+                continue
+            try:
+                record = parse_json(text)
+            except InputError as error:
+                if text.lstrip().startswith("[") or text.strip() == "{":
+                    raise InputError(f"line {line}: {_NOT_LINES}") from None
+                if block.endswith("\n") or not error.__cause__ or text.lstrip()[:1] not in "{\0":
+                    raise InputError(f"line {line}: {error}. Each line must be one whole JSON object.") from None
+                if not self.whole_rounds:
+                    raise CutOffError(line) from None
+                self.notes["cut"] = f"Line {line} is cut off, and was left out."
+                break
+            if not isinstance(record, dict):
+                raise InputError(f"line {line}: {_NOT_LINES}")
+            lines.append(line)
+            records.append(record)
+        return np.array(lines, np.intp), records
+
+
+def _too_many_lists(line: bytes) -> str | None:
+    if line.count(b"[") + line.count(b"{") <= limits.LINE_LISTS:
+        return None
+    return (
+        f"the line is past the limit of {limits.LINE_LISTS:,} lists. A round may offer {limits.ACTIONS:,} actions, "
+        f"and a field may be nested {limits.NESTING} deep."
+    )
+
+
+def encode_header(settings: Mapping[str, Any]) -> bytes:
+    """The first line of a file, for settings of any supported type."""
+    values = settings_to_json(parse_settings(settings))
+    if "action_set" in values:
+        values["action_set"] = _field_to_json("action_set", values["action_set"])
+    return _line({"settings": values, "format_version": 1}, False)
+
+
+def encode_round(fields: Mapping[str, Any]) -> bytes:
+    """One round's line, exactly, for values of any supported type. Fields that are None are left out."""
+    record = {name: _field_to_json(name, value) for name, value in fields.items() if value is not None}
+    line = _line(record, True)
+    return _line(record, False) if b"null" in line else line
+
+
+def _field_to_json(name: str, value: Any) -> Any:
+    if isinstance(value, ActionSet):
+        return action_set_to_json(value)
+    if name == "action_set":
+        value = parse_json(value) if isinstance(value, str) else value
+        return {kind: to_json(as_numbers(data)) for kind, data in value.items()}
+    plain = to_json(as_numbers(value))
+    if name in FLAG_FIELDS and plain in (0, 1):
+        return bool(plain)
+    return int(plain) if name == "chosen" and isinstance(plain, float) and plain.is_integer() else plain
+
+
+def _line(record: Mapping[str, Any], all_finite: bool) -> bytes:
+    # msgspec is ten times as fast, but writes NaN as null.
+    line = msgspec.json.encode(record) if all_finite else json.dumps(record, separators=(",", ":")).encode()
+    if len(line) >= limits.LINE_CHARACTERS:
+        raise InputError(f"JSONL cannot hold this trace: {LongLineError()}")
+    return line + b"\n"
+
+
+def round_values(name: str, column: Column) -> list[Any]:
+    """The field's JSON value in each round, or None."""
+    items = [action_set_to_json(item) for item in column.values] if name == "action_set" else to_json(column.values)
+    spans = pairwise(accumulate(column.lengths.tolist(), initial=0))
+    if name in PER_ACTION_FIELDS:
+        return [items[low:high] or None for low, high in spans]
+    return [items[low] if high > low else None for low, high in spans]
+
+
+def write_jsonl(trace: Run, file: IO[bytes]) -> None:
+    file.write(_line(trace.header(), False))
+    for chunk in trace.chunks():
+        all_finite = all(finite(column.values).all() for column in chunk.columns.values())
+        fields = [round_values(name, column) for name, column in chunk.columns.items()]
+        records = (
+            {name: value for name, value in zip(chunk.columns, values, strict=True) if value is not None}
+            for values in zip(*fields, strict=True)
+        )
+        file.write(b"".join(_line(record, all_finite) for record in records))

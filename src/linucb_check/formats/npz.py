@@ -1,0 +1,200 @@
+"""NumPy archives: an array for each field and each setting. They are read in slices, and never unpickled."""
+
+import json
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from linucb_check.errors import InputError
+from linucb_check.formats.file import File
+from linucb_check.formats.survey import exact_texts, survey
+from linucb_check.trace import limits
+from linucb_check.trace.batch import Numbers
+from linucb_check.trace.chunk import DEFAULTS, FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk
+from linucb_check.trace.columns import make_chunk
+from linucb_check.trace.layout import Layout
+from linucb_check.trace.numbers import as_numbers, as_text, narrowed, shown
+from linucb_check.trace.run import Run
+from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
+from linucb_check.trace.source import COMPUTED_FIELDS, Source, common_length
+
+_SLICE_BYTES = 2**25
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError, TypeError)
+
+
+@contextmanager
+def _archive(file: File) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            yield archive
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"not a whole NPZ archive ({error}). Save it again with numpy.savez.") from None
+
+
+@dataclass(frozen=True)
+class _Array:
+    member: str
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype[Any]
+    offset: int  # of the data in the member
+
+    @classmethod
+    def describe(cls, archive: zipfile.ZipFile, member: str) -> "_Array":
+        with archive.open(member) as stream:
+            read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+            return cls(member, *read(stream), stream.tell())
+
+    @property
+    def round_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def load(self, archive: zipfile.ZipFile) -> Any:
+        with archive.open(self.member) as stream:
+            return _decoded(npy.read_array(stream, allow_pickle=False))[()]
+
+    def slices(self, archive: zipfile.ZipFile, step: int) -> Iterator[Numbers]:
+        rounds = self.shape[0]
+        with archive.open(self.member) as stream, ExitStack() as stack:
+            stream.read(self.offset)
+            if self.fortran:  # a round is scattered over the whole member
+                unpacked = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stream, unpacked)
+                unpacked.flush()
+            for start in range(0, rounds, step):
+                size = min(step, rounds - start)
+                if self.fortran:  # mapped anew, so that the pages read are let go
+                    mapped = np.memmap(unpacked, self.dtype, "r", shape=self.shape, order="F")
+                    yield _decoded(np.array(mapped[start : start + size], order="C"))
+                else:
+                    data = stream.read(size * self.round_bytes)
+                    yield _decoded(np.frombuffer(data, self.dtype).reshape(size, *self.shape[1:]))
+
+
+def _decoded(array: Numbers) -> Numbers:
+    return array.astype(str) if array.dtype.kind == "S" else array
+
+
+class Archive(Source):
+    def __init__(self, file: File) -> None:
+        super().__init__(file)
+        self.archive = file
+        with _archive(file) as archive:
+            members = archive.namelist()
+            if not members or not all(member.endswith(".npy") for member in members):
+                raise InputError(
+                    "this zip file is not an NPZ archive. Unpack it; or, if it is a workbook, save as CSV."
+                )
+            arrays = {member.removesuffix(".npy"): _Array.describe(archive, member) for member in members}
+            sizes = [max(array.bytes, archive.getinfo(array.member).file_size) for array in arrays.values()]
+            if sum(sizes) > limits.NPZ_BYTES:
+                raise InputError(f"unpacked, it is past the limit of {limits.NPZ_BYTES >> 30} GiB. Use Parquet.")
+            if (version := arrays.get("format_version")) is not None:
+                _check("format_version", version, False, archive.getinfo(version.member).file_size)
+                self.read_version(version.load(archive).tolist())
+            self.fields = {name: a for name, a in arrays.items() if name in self.field_names and _is_field(name, a)}
+            self.rounds = self.rounds_hint = common_length({name: a.shape[0] for name, a in self.fields.items()})
+            others = {name: array for name, array in arrays.items() if name not in self.fields}
+            known = (*SETTING_NAMES, "format_version")
+            if ignored := [name for name in others if name not in known and others[name].shape[:1] == (self.rounds,)]:
+                self.notes["keys"] = f"Unknown arrays were ignored: {', '.join(map(shown, ignored))}."
+            refuse_unknown(sorted(others.keys() - ignored), known)
+            used = {name: array for name, array in arrays.items() if name not in ignored}
+            for name, array in used.items():
+                _check(name, array, name in self.fields, archive.getinfo(array.member).file_size)
+            settings = {name: array.load(archive) for name, array in used.items() if name in others}
+        self.settings = {name: value for name, value in settings.items() if name != "format_version"}
+        self.first_round = {name: array.shape[1:] for name, array in self.fields.items()}
+        computed = [array.dtype for name, array in self.fields.items() if name in COMPUTED_FIELDS]
+        self.single_precision = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in computed)
+
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        widest = max(1, *(array.round_bytes for array in self.fields.values()))
+        step = max(1, min(self.step(layout), _SLICE_BYTES // widest))
+        with _archive(self.archive) as archive:
+            slices = zip(*(array.slices(archive, step) for array in self.fields.values()), strict=True)
+            for number, values in enumerate(slices):
+                yield make_chunk(dict(zip(self.fields, values, strict=True)), layout, number * step)
+
+
+def _is_field(name: str, array: _Array) -> bool:
+    if name in ROUND_FIELDS and name != "action_set" and not array.shape:
+        raise InputError(f"{name} is a single value, but must have the rounds on its first axis.")
+    return name in ROUND_FIELDS and bool(array.shape) and (name, len(array.shape)) != ("actions", 2)
+
+
+def _check(name: str, array: _Array, is_field: bool, stored: int) -> None:
+    if array.dtype.hasobject:
+        raise InputError(
+            f"{name} is a pickled object array, which is never loaded. Save it as an array of numbers, or use JSONL "
+            "if its rounds differ in shape."
+        )
+    if array.dtype.kind not in "fiubUS" or not array.dtype.itemsize:
+        raise InputError(f"{name} has the dtype {array.dtype}. Save it as real numbers.")
+    if min(array.shape, default=1) < 1 or stored < array.offset + array.bytes:
+        raise InputError(f"{name} has the shape {array.shape}, but not the data for it. Save the archive again.")
+    if math.prod(array.shape[is_field:]) * max(8, array.dtype.itemsize) > 8 * limits.ROUND_CELLS:
+        raise InputError(f"{name} is past the limit of {limits.ROUND_CELLS:,} numbers{' a round' * is_field}.")
+
+
+def _setting_array(name: str, value: Any) -> Numbers:
+    if name == "action_set":
+        return np.array(json.dumps(value))
+    if isinstance(value, list) and name != "arm_labels":
+        numbers = as_numbers(value)
+        return np.vectorize(as_text, otypes=[object])(numbers).astype(str) if numbers.dtype == object else numbers
+    return np.array(as_text(value) if isinstance(value, int) and abs(value) >= 2**63 else value)
+
+
+def write_npz(trace: Run, file: IO[bytes]) -> None:
+    rounds, uses = survey(trace)
+    settings, version = trace.header().values()
+    dtypes: dict[str, Any] = {name: "bool" if name in FLAG_FIELDS else "<f8" for name in uses} | {"chosen": "<i8"}
+    for name, use in uses.items():
+        if (use.rounds < rounds and name not in DEFAULTS) or len(use.lengths) > 1 or name in settings:
+            cause = "is both a setting and a field" if name in settings else "does not have one shape in every round"
+            raise InputError(f"NPZ cannot hold this trace: {name} {cause}. Write .jsonl or .parquet.")
+        if use.textual:
+            longest = max(len(text) for chunk in trace.chunks() for text in exact_texts(name, chunk.columns[name]))
+            dtypes[name] = f"<U{longest}"
+    with ExitStack() as stack:
+        # A zip file takes one member at a time, and a trace gives all its fields at once.
+        spools = {name: stack.enter_context(tempfile.TemporaryFile()) for name in uses}
+        for name, spool in spools.items():
+            shape = (rounds, *(uses[name].lengths if name in PER_ACTION_FIELDS else ()), *trace.layout.item_shape(name))
+            description = {"descr": np.dtype(dtypes[name]).str, "fortran_order": False, "shape": shape}
+            npy.write_array_header_1_0(spool, description)
+        for chunk in trace.chunks():
+            for name, spool in spools.items():
+                if name in DEFAULTS:
+                    values: Any = chunk.filled(name, DEFAULTS[name])
+                else:
+                    column = chunk.columns[name]
+                    values = exact_texts(name, column) if uses[name].textual else narrowed(column.values)
+                spool.write(np.ascontiguousarray(values, dtypes[name]).data)
+        if sum(spool.tell() for spool in spools.values()) > limits.NPZ_BYTES:
+            raise InputError(f"NPZ cannot hold this trace: its limit is {limits.NPZ_BYTES >> 30} GiB. Write .parquet.")
+        archive = stack.enter_context(zipfile.ZipFile(file, "w"))
+        for name, value in (settings | {"format_version": version}).items():
+            with archive.open(f"{name}.npy", "w") as member:
+                npy.write_array(member, _setting_array(name, value), allow_pickle=False)
+        for name, spool in spools.items():
+            spool.seek(0)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                shutil.copyfileobj(spool, member, 2**20)

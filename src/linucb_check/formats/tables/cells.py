@@ -1,0 +1,214 @@
+"""A table's cells as numbers, vectors or labels. A `RoundError` from here counts rows."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from linucb_check.errors import InputError
+from linucb_check.formats.tables.table import Cells, DecimalMark, is_list, is_text
+from linucb_check.trace import limits
+from linucb_check.trace.batch import Flags, Indices, Numbers
+from linucb_check.trace.chunk import PER_ACTION_FIELDS, Column, RoundError
+from linucb_check.trace.columns import TRUTH, make_column
+from linucb_check.trace.layout import Layout
+from linucb_check.trace.numbers import (
+    DECIMAL,
+    EXACT_INTEGERS,
+    Scalar,
+    as_written,
+    flat_numbers,
+    parse_json,
+    scalar,
+    shown,
+)
+
+Label = int | float | str
+
+GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+
+
+def is_plain(text: str) -> bool:
+    """Whether it is a decimal, with a point or a comma."""
+    return DECIMAL.fullmatch(text.replace(",", ".")) is not None
+
+
+def decimal_sign(text: str) -> str | None:
+    """The decimal mark that this cell proves, if any."""
+    if is_plain(text := text.strip()):
+        return None if _EITHER_WAY.fullmatch(text) else next((sign for sign in ".," if sign in text), None)
+    grouped = _GROUPED.fullmatch(text)
+    return grouped[2] if grouped else None
+
+
+def read_number(cell: Any, mark: DecimalMark) -> Scalar | None:
+    """A decimal is the nearest float64. Integers and ratios are exact."""
+    if not isinstance(cell, str):
+        return None if cell is None else scalar(cell)
+    text = cell.strip().replace("−", "-").replace("\u00a0", " ").replace("\u202f", " ")
+    if text in GAPS:
+        return None
+    if (either := _EITHER_WAY.fullmatch(text)) and either[1] != mark.sign:
+        if not mark.sure:
+            raise InputError(f"{shown(text)} may be a decimal or thousands; say which with --decimal point or comma")
+        text = text.replace(either[1], "")
+    elif not is_plain(text) and (grouped := _GROUPED.fullmatch(text)):
+        text = text.replace(grouped[1], "")
+    return (
+        TRUTH[text.lower()] if text.lower() in TRUTH else as_written(text.replace(",", ".") if is_plain(text) else text)
+    )
+
+
+def read_label(cell: Any) -> Label | None:
+    """1, "1" and "1.0" are one label, and so are texts that differ only in spacing or in how accents are stored."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
+    if cell is None or cell != cell:
+        return None
+    text = " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    if len(text) >= 100 or not is_plain(text):
+        return text or None
+    number = as_written(text.replace(",", "."))
+    if isinstance(number, int) or (-EXACT_INTEGERS < number < EXACT_INTEGERS and number == int(number)):
+        return int(number)
+    return cell if isinstance(cell, float) else text
+
+
+def distinct(cells: Cells, name: str, read: Callable[[Any], Any]) -> tuple[list[Any], Indices]:
+    """`read` of each distinct cell, and which of them each row has."""
+    if isinstance(cells, list) or pa.types.is_nested(cells.type) or pa.types.is_null(cells.type):
+        values, codes = as_list(cells), np.arange(len(cells))
+    else:
+        if pa.types.is_dictionary(cells.type):
+            cells = _decoded(cells)
+        encoded = cells.dictionary_encode(null_encoding="encode")
+        values, codes = as_list(encoded.dictionary), as_numpy(encoded.indices).astype(np.intp)
+    results = []
+    for code, value in enumerate(values):
+        try:
+            results.append(read(value))
+        except InputError as error:
+            raise RoundError(int(np.argmax(codes == code)), f"column {name}: {error}. Correct the cell.") from None
+    return results, codes
+
+
+def matching_words(cells: Cells, pattern: str) -> list[tuple[int, str]]:
+    """The row and the text of each cell that matches. Numbers and hexadecimal ids are not words."""
+    if isinstance(cells, list):
+        matches = re.compile(pattern).match
+        return [(row, cell) for row, cell in enumerate(cells) if isinstance(cell, str) and matches(cell)]
+    if not is_text(cells.type):
+        return []
+    if cells.type == pa.string() and not (np.frombuffer(cells.buffers()[2] or b"", np.uint8) | 32 > ord("f")).any():
+        return []
+    import pyarrow.compute as pc
+
+    texts = (_decoded(cells) if pa.types.is_dictionary(cells.type) else cells).cast(pa.large_string())
+    rows = pc.indices_nonzero(pc.match_substring_regex(texts, pattern))
+    return list(zip(rows.to_pylist(), texts.take(rows).to_pylist(), strict=True))
+
+
+def _decoded(cells: Cells) -> Cells:
+    values = cells.dictionary
+    return (values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values).take(cells.indices)
+
+
+def as_list(cells: Cells) -> list[Any]:
+    if isinstance(cells, list):
+        return cells
+    return (cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells).to_pylist()
+
+
+def as_numpy(cells: Cells) -> Numbers:
+    """A view of a numeric array, with anything in its gaps. `to_numpy` would import pandas, if it is installed."""
+    kind = "f" if pa.types.is_floating(cells.type) else "i" if pa.types.is_signed_integer(cells.type) else "u"
+    size = cells.type.byte_width
+    return np.frombuffer(cells.buffers()[1] or b"", f"{kind}{size}", len(cells), cells.offset * size)
+
+
+def _present(cells: Cells) -> Flags:
+    if not cells.null_count:
+        return np.ones(len(cells), bool)
+    bits = np.unpackbits(np.frombuffer(cells.buffers()[0], np.uint8), bitorder="little")
+    return bits[cells.offset : cells.offset + len(cells)].view(bool)
+
+
+def _as_floats(cells: Cells) -> Numbers | None:
+    """A numeric array in float64, or None if that is not known to be exact."""
+    if isinstance(cells, list) or not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
+        return None
+    with np.errstate(invalid="ignore"):
+        floats = as_numpy(cells).astype(np.float64, copy=False)
+    if cells.null_count:
+        floats = (floats.view(np.int64) * _present(cells)).view(np.float64)  # np.where would branch on each cell
+    if pa.types.is_integer(cells.type) and max(floats.max(initial=0), -floats.min(initial=0)) >= EXACT_INTEGERS:
+        return None
+    return floats
+
+
+def numbers(cells: Cells, name: str, mark: DecimalMark) -> tuple[Numbers, Flags]:
+    """Each row's number, with 0 in the gaps, and which rows have one."""
+    if (floats := _as_floats(cells)) is not None:
+        return floats, _present(cells)
+    values, codes = distinct(cells, name, lambda cell: read_number(cell, mark))
+    present = np.array([value is not None for value in values])
+    return flat_numbers([0 if value is None else value for value in values])[codes], present[codes]
+
+
+def read_nest(cell: Any) -> Any:
+    """A list held in one cell. In text it is JSON, as pandas writes a list, or spaced, as it writes an array."""
+    if not isinstance(cell, str):
+        return cell
+    if (text := cell.strip()) in GAPS:
+        return None
+    if text.rfind("[") == 0 and (count := text.count(",") + 1) > limits.ACTIONS:
+        raise InputError(f"its list of {count:,} numbers is past the limit of {limits.ACTIONS:,}")
+    if text.startswith("[") and "," not in text:
+        text = re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", text)
+        text = re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
+    if "n" in text:
+        text = re.sub(r"\binf\b", "Infinity", re.sub(r"\bnan\b", "NaN", text))
+    return parse_json(text)
+
+
+def holds_lists(cells: Cells) -> bool:
+    if not isinstance(cells, list) and pa.types.is_nested(cells.type):
+        return True
+    if not isinstance(cells, list) and (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
+        return False
+    first = next((cell for cell in as_list(cells) if cell is not None and (not isinstance(cell, str) or cell)), None)
+    return first.lstrip().startswith("[") if isinstance(first, str) else hasattr(first, "__len__")
+
+
+def nested(cells: Cells, name: str, field: str, layout: Layout) -> Column:
+    """A field that has all of a row's numbers in one cell."""
+    if field != "action_set" and (column := _from_lists(cells, field, layout.item_shape(field))):
+        return column
+    values, codes = distinct(cells, name, read_nest)
+    return make_column(field, [values[code] for code in codes.tolist()], layout)
+
+
+def _from_lists(cells: Cells, field: str, shape: tuple[int, ...]) -> Column | None:
+    """Arrow lists of the right lengths, without making Python objects."""
+    if isinstance(cells, list) or not is_list(cells.type):
+        return None
+    present = _present(cells)
+    lengths = present.astype(np.intp)
+    for depth, size in enumerate((None,) * (field in PER_ACTION_FIELDS) + shape):
+        if not is_list(cells.type) or (depth and cells.null_count):
+            return None
+        fixed = pa.types.is_fixed_size_list(cells.type)
+        sizes = np.full(len(cells), cells.type.list_size) if fixed else np.diff(as_numpy(cells.offsets))
+        sizes = sizes if depth else sizes[present]
+        if not (sizes > 0 if size is None else sizes == size).all():
+            return None
+        if size is None:
+            lengths[present] = sizes
+        cells = cells.flatten()
+    floats = None if cells.null_count else _as_floats(cells)
+    return None if floats is None else Column(lengths, floats.reshape(-1, *shape))

@@ -1,0 +1,307 @@
+"""CSV and its kin. pyarrow reads each regular block of lines, and the csv module the rest."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from linucb_check.errors import InputError
+from linucb_check.formats.file import File
+from linucb_check.formats.tables.cells import GAPS, as_numpy, decimal_sign, is_plain
+from linucb_check.formats.tables.table import Cells, DecimalMark, Rows, Table, whole
+from linucb_check.formats.text import CutOffError, LongLineError, count_lines, is_gzipped, text_blocks
+from linucb_check.trace import limits
+from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.numbers import EXACT_INTEGERS
+from linucb_check.trace.source import NO_ROUNDS
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_BLOCK = 2**22  # characters
+_TITLE_LINES = 100
+_SAMPLE = 2**15
+_ENOUGH_SIGNS = 50
+_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])\s*")  # a spreadsheet's, such as #DIV/0!
+
+
+def _is_number(cell: str) -> bool:
+    return is_plain(text := cell.strip().replace("−", "-")) or decimal_sign(text) is not None
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, after the number of lines that precede it."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    before = 0
+    while True:
+        previous = csv.field_size_limit(2 * limits.LINE_CHARACTERS)  # the limit is the whole process's
+        try:
+            row = next(reader, None)
+        finally:
+            csv.field_size_limit(previous)
+        if row is None:
+            return
+        yield before, row
+        before = reader.line_num
+
+
+def _unquoted(data: bytes, sign: str) -> Flags:
+    """Where the sign stands outside quotes."""
+    codes = np.frombuffer(data, np.uint8)
+    found = codes == ord(sign)
+    return found & ~np.logical_xor.accumulate(codes == ord('"')) if b'"' in data else found
+
+
+def _too_wide(line: bytes, separator: str) -> bool:
+    if len(line) <= limits.COLUMNS:
+        return False
+    found = _unquoted(line, separator)
+    return int(np.count_nonzero(found[1:] > found[:-1] if separator == " " else found)) >= limits.COLUMNS
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """A line on its own. Past the limit on columns, the rest is not split."""
+    if _too_wide(line.encode(), separator):
+        return line.split(separator, limits.COLUMNS)
+    return next((row for _, row in _rows(line.strip(" "), separator)), [])
+
+
+class Delimited(Table):
+    file: File
+    comments: set[int]
+
+    def __init__(self, file: File, knows: Callable[[str], bool], decimal: str | None, whole_rounds: bool) -> None:
+        """`knows` tells which names mark the header."""
+        self.file, self.decimal, self.whole_rounds = file, decimal, whole_rounds
+        self.comments = set()
+        self.skipped = 0  # lines up to and including the header
+        data = next(text_blocks(file, _SAMPLE, "backslashreplace"), b"")
+        sample = data.decode()
+        lines = sample.split("\n", _TITLE_LINES)[:_TITLE_LINES]
+        if not sample.strip():
+            raise InputError(NO_ROUNDS)
+        self.has_header = self._find_header(lines, knows) or self._find_first_row(lines)
+        rows = [line for line in lines[self.skipped :] if line and not line.startswith("# ")]
+        self.has_hash_labels = 2 * sum(row.startswith("#") for row in rows) > len(rows)
+        if len(self.names) > limits.COLUMNS:
+            raise InputError(f"the table is past the limit of {limits.COLUMNS:,} columns.")
+        if not is_gzipped(file):
+            self.rows_hint = file.size * sample.count("\n") // len(data) or None
+        self.description = f"text separated by {_SEPARATORS[self.separator]}"
+        if not self.has_header:
+            self.description += ", with no header"
+        elif self.skipped > 1:
+            self.description += f", with the header on line {self.skipped}"
+
+    def _find_header(self, lines: list[str], knows: Callable[[str], bool]) -> bool:
+        """The first line with the most names that we know. numpy.savetxt puts a # before them."""
+        best = 0
+        for number, line in enumerate(lines, 1):
+            for separator in _SEPARATORS:
+                if separator in line:
+                    names = _cells(line.removeprefix("#"), separator)
+                    if (known := sum(map(knows, set(names)))) > best:
+                        best, self.separator, self.names, self.skipped = known, separator, names, number
+            if best > 2:
+                break
+        return best > 1
+
+    def _find_first_row(self, lines: list[str]) -> bool:
+        """With no names to go by, the table starts at the first full line. Returns whether that is a header."""
+        if any("\0" in line for line in lines):
+            raise InputError("this is not a text table, JSONL, NPZ or Parquet. Export it as one of those.")
+        filled = [line for line in lines if line.strip(" \t;|,")] or lines
+        self.separator = next((sign for sign in _SEPARATORS if sum(sign in l for l in filled) * 2 > len(filled)), ",")
+        rows = [_cells(line, self.separator) for line in lines]
+        [(width, _)] = Counter(len(row) for row in reversed(rows) if row).most_common(1) or [(0, 0)]
+        positions = [str(position) for position in range(width)]
+        self.names, self.skipped, has_header = positions, 0, False
+        for number, row in enumerate(rows, 1):
+            counted = row in (positions, ["", *positions[:-1]]) and not has_header  # pandas' own names
+            below = [other for other in rows[number:] if len(other) == width]
+            has_decimals = any(all("." in cell for cell in column) for column in zip(*below, strict=True))
+            if counted and width <= 3 and row[0] and not has_decimals:
+                raise InputError(
+                    f"line {number} is {','.join(row)}, which may be pandas' header or a round. Name the columns in "
+                    "its place or, if it is a round, in a line above it."
+                )
+            numeric = sum(_is_number(cell) for cell in row)
+            if not counted and numeric and (len(row) == width or numeric == len(row)):
+                break
+            self.skipped = number
+            if len(row) == width and any(row):
+                self.names, has_header = row, True
+        return has_header
+
+    def settle_mark(self, numeric: Collection[int]) -> None:
+        if self.decimal:
+            self.mark = DecimalMark("," if self.decimal == "comma" else ".", True)
+            return
+        _, data = next(self._texts(4 * _SAMPLE), (0, b""))
+        rows = (row for _, row in _rows(data.decode(), self.separator))
+        cells = (row[column] for row in rows for column in numeric if column < len(row))
+        signs = set(islice(filter(None, (decimal_sign(cell) for cell in cells if len(cell) > 1)), _ENOUGH_SIGNS))
+        usual = "," if self.separator == ";" else "."
+        self.mark = DecimalMark(signs.pop(), True) if len(signs) == 1 else DecimalMark(usual, False)
+
+    def _texts(self, size: int) -> Iterator[tuple[Indices, bytes]]:
+        """Blocks below the header that do not end within quotes, in UTF-8, each after its line numbers."""
+        line, skip, held = 1, self.skipped, b""
+        try:
+            for text in chain(text_blocks(self.file, size, "backslashreplace"), [None]):
+                if skip and text:
+                    *above, text = text.split(b"\n", skip)
+                    line, skip = line + len(above), skip - len(above)
+                    if skip or not text:
+                        continue
+                if text == b"" and held:
+                    yield np.arange(line, line := line + count_lines(held)), held
+                    held = b""
+                data, held = held + (text or b""), b""
+                if text and b'"' in data and data.count(b'"') % 2 and len(data) < 4 * max(size, _SAMPLE):
+                    end = _unquoted(data, "\n").tobytes().rfind(1) + 1
+                    data, held = data[:end], data[end:]
+                if data or text == b"":
+                    count = count_lines(data)
+                    lines = np.arange(line, line + count + (not data.endswith(b"\n")))
+                    # Only the last line can be longer than a block. Millions of cells would take seconds to split.
+                    if _too_wide(data[data.rfind(b"\n", 0, -1) + 1 :], self.separator):
+                        raise InputError(f"line {lines[-1]} is past the limit of {limits.COLUMNS:,} columns.")
+                    yield lines, data
+                    line += count
+        except LongLineError as error:
+            raise InputError(f"line {line}: {error}") from None
+
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Rows]:
+        for lines, data in self._texts(_SAMPLE if small else _BLOCK):
+            if not data.endswith(b"\n"):
+                data = self._last_line(int(lines[0]), data.decode()).encode()
+                lines = lines[: count_lines(data)]
+            if data and not data.isspace():
+                has_hashes = b"#" in data and (b"\n# " if self.has_hash_labels else b"\n#") in b"\n" + data
+                block = None if has_hashes else self._regular(lines, data, columns, numeric)
+                block = block or self._irregular(lines[0], data, columns)
+                if block.size:
+                    yield block
+
+    def _last_line(self, line: int, text: str) -> str:
+        """What to read of a text that has no line end."""
+        above, _, last = text.rpartition("\n")
+        if last and not last.strip(f" \t`\x1a{self.separator}"):
+            return above and above + "\n"
+        *_, (before, row) = [(0, []), *_rows(text, self.separator)]
+        self.open_line, self.open_cells = line + before, row[:-1]
+        if self.whole_rounds:
+            return "".join(f"{whole_line}\n" for whole_line in text.split("\n")[:before])
+        if not self._fits(row) or (text.count('"') % 2 and f'"{row[-1]}' in text):
+            raise CutOffError(self.open_line)
+        return text + "\n"
+
+    def _fits(self, row: list[str]) -> bool:
+        """Cells may be missing or extra only where nothing can have shifted."""
+        return not any(map(str.strip, row[len(self.names) :] + self.names[len(row) :]))
+
+    def _regular(self, lines: Indices, data: bytes, columns: Collection[int], numeric: Collection[int]) -> Rows | None:
+        block = self._parse(lines, data, columns, numeric)
+        if block and not _has_blank_row(block):
+            return block
+        texts, blank = data.split(b"\n"), f' \t"{self.separator}'.encode()
+        kept = [index for index, text in enumerate(texts) if text.strip(blank)]
+        if len(kept) < len(lines):
+            if b'"' in data and any(text.count(b'"') % 2 for text in texts):
+                return None
+            data, lines = b"".join(texts[index] + b"\n" for index in kept), lines[kept]
+            block = self._parse(lines, data, columns, numeric)
+        return block or (self._parse(lines, data, columns, ()) if numeric else None)
+
+    def _parse(self, lines: Indices, data: bytes, columns: Collection[int], numeric: Collection[int]) -> Rows | None:
+        """None unless each line is one full row, with a float in each numeric column."""
+        if self.separator == " " and (b"  " in data or b"\n " in data or data.startswith(b" ")):
+            return None  # aligned columns
+        if b'"' in data and f'{self.separator} "'.encode() in data:
+            return None  # pyarrow takes a quote after a space for text
+        names = [str(column) for column in range(len(self.names))]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=self.separator),
+                pyarrow.csv.ConvertOptions(
+                    column_types={names[c]: pa.float64() if c in numeric else pa.string() for c in columns},
+                    include_columns=[names[column] for column in columns],
+                    null_values=GAPS,
+                    decimal_point=self.mark.sign,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != len(lines) or data.count(b'"', data.rfind(b"\n", 0, -1) + 1) % 2:
+            return None
+        cells = {column: whole(table[names[column]]) for column in columns}
+        # A long integer is exact, so such a column is read again as text.
+        long = [column for column in numeric if _may_be_rounded(cells[column])]
+        if long and re.search(rb"(?<![\d.])\d{16}", data):
+            return self._parse(lines, data, columns, set(numeric) - set(long))
+        return Rows(len(lines), cells, lines)
+
+    def _irregular(self, line: int, data: bytes, columns: Collection[int]) -> Rows:
+        lines, rows, text = [], [], data.decode()
+        texts = text.split("\n")
+        # One more line end, which only a quote that is still open takes into its cell.
+        for before, row in _rows(text + "\n", self.separator):
+            self._refuse_stray_quote(line + before, row, len(texts) - before)
+            if not any(map(str.strip, row)) or self._is_comment(line + before, texts[before], row):
+                continue
+            if not self._fits(row):
+                hint = "Quote any cell that holds the separator" if len(row) > len(self.names) else "Complete it"
+                raise InputError(
+                    f"line {line + before} has {len(row)} cell{'s' * (len(row) > 1)}, but the table has "
+                    f"{len(self.names)} columns. {hint}, or remove the line."
+                )
+            lines.append(line + before)
+            rows.append(row)
+        cells = {column: [row[column] if column < len(row) else "" for row in rows] for column in columns}
+        return Rows(len(rows), cells, np.array(lines, np.intp))
+
+    def _is_comment(self, line: int, text: str, row: list[str]) -> bool:
+        if text.startswith("# ") and self._fits(row):
+            self.comments.add(line)
+        if text.startswith("# ") or (len(row) == 1 < len(self.names) and text.lstrip().startswith(("#", "```"))):
+            return True
+        if text.startswith("#") and self._fits(row) and not self.has_hash_labels and not _ERROR.fullmatch(row[0]):
+            raise InputError(
+                f"line {line} starts with #, and may be a comment or a round. Put a space after the # of a comment, "
+                "or quotes around the cell."
+            )
+        return False
+
+    def _refuse_stray_quote(self, line: int, row: list[str], lines_left: int) -> None:
+        """A cell may hold several lines. But not all that are left, nor one that is a row of the table."""
+        for cell in (cell for cell in row if "\n" in cell):
+            inner = (text.split(self.separator) for text in cell.split("\n")[1:] if cell.lstrip()[:1] not in "[{")
+            if "".join(row).count("\n") >= lines_left or any(
+                len(cells) == len(self.names) and sum(_is_number(c) for c in cells) > 1 for cells in inner
+            ):
+                raise InputError(
+                    f"line {line} opens a quote that it does not close, so the rows below it would be lost in that "
+                    'cell. Close the quote, or write a quote within a quoted cell as "".'
+                )
+
+
+def _may_be_rounded(cells: Cells) -> bool:
+    floats = as_numpy(cells)
+    with np.errstate(all="ignore"):
+        return not np.vdot(floats, floats) < EXACT_INTEGERS**2
+
+
+def _has_blank_row(block: Rows) -> bool:
+    """Whether some row may hold nothing but separators."""
+    columns = block.columns.values()
+    if any(pa.types.is_floating(cells.type) and not cells.null_count for cells in columns):
+        return False
+    return all(cells.null_count or not all(map(str.strip, cells.unique().to_pylist())) for cells in columns)

@@ -1,0 +1,142 @@
+"""The `round` column: the order of the rounds, and the long layout's rows gathered into them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from linucb_check.errors import InputError
+from linucb_check.formats.tables.cells import distinct, numbers, read_label
+from linucb_check.formats.tables.dates import Dates
+from linucb_check.formats.tables.table import Cells, Table
+from linucb_check.formats.text import CUT_OFF_REMEDY
+from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.chunk import PER_ACTION_FIELDS, Chunk, Column, RoundError, joined, located
+from linucb_check.trace.layout import Layout, offer_past_limit
+from linucb_check.trace.numbers import shown
+
+
+class RoundNames:
+    """Follows the round column from block to block."""
+
+    def __init__(self, table: Table, column: int) -> None:
+        self.table, self.column = table, column
+        self.name = table.names[column].strip()
+        self.last: Any = None
+        self.numeric, self.dates = True, Dates()
+
+    def beginnings(self, cells: Cells) -> Flags:
+        """Which rows begin a round. Numbers and dates must not fall; other names are taken in the table's order."""
+        if self.numeric:
+            try:
+                names, present = numbers(cells, self.name, self.table.mark)
+            except RoundError:
+                if self.last is not None:
+                    raise
+                self.numeric = False
+        if not self.numeric:
+            labels, codes = distinct(cells, self.name, read_label)
+            names = np.array(labels, dtype=object)[codes]
+            present = np.array([label is not None for label in labels])[codes]
+        if not (present := present & (names == names)).all():
+            raise RoundError(int(present.argmin()), f"column {self.name} is empty. Every row needs its round.")
+        before = np.concatenate([names[:1] if self.last is None else self.last, names[:-1]])
+        begins = names != before
+        begins[0] |= self.last is None
+        if self.numeric:
+            falls = np.flatnonzero(names < before)
+        else:
+            fall = self.dates.first_fall(names[begins])
+            falls = np.flatnonzero(begins)[[] if fall is None else [fall]]
+        if len(falls):
+            row = int(falls[0])
+            raise RoundError(
+                row,
+                f"{self.name} falls from {shown(before[row])} to {shown(names[row])}. Sort the rows by it or, if a new "
+                "run starts here, give that its own file. If each row is a round, in order, pass --round ''.",
+            )
+        self.last = names[-1:]
+        return begins
+
+    def cut_line_began_a_round(self) -> bool:
+        cells = self.table.open_cells
+        return self.column < len(cells) and bool(self.beginnings([cells[self.column]])[0])
+
+
+def gather(rows: Iterable[Chunk], names: RoundNames, layout: Layout, notes: dict[str, str]) -> Iterator[Chunk]:
+    """Rounds from chunks of rows, in which `begins` marks a round's first row and `chosen` the row played."""
+    table, start = names.table, 0
+    waiting: list[Chunk] = []  # the rows of a round that may go on
+    for chunk in rows:
+        firsts = np.flatnonzero(chunk.columns["begins"].values)
+        if len(firsts):
+            low, high = int(firsts[0]), int(firsts[-1])
+            # The round that spans two chunks goes alone, so that only its rows are copied.
+            for parts in ([*waiting, chunk.part(0, low)], [chunk.part(low, high)]):
+                if any(part.size for part in parts):
+                    rounds = _rounds(joined(parts), start, layout)
+                    yield rounds
+                    start += rounds.size
+            waiting = []
+        waiting.append(chunk.part(int(firsts[-1]), chunk.size) if len(firsts) else chunk)
+        if problem := offer_past_limit(sum(part.size for part in waiting), layout.features):
+            with located(start, waiting[0].lines):
+                raise RoundError(0, problem)
+    if not waiting:
+        return
+    last = joined(waiting)
+    unmarked = not last.filled("chosen", False).any()
+    if table.whole_rounds and (unmarked or (table.open_line and not names.cut_line_began_a_round())):
+        notes["cut round"] = f"Round {start + 1} may not be whole, and was left out."
+        return
+    try:
+        yield _rounds(last, start, layout)
+    except InputError as error:
+        if unmarked and start and last.lines is not None:
+            raise InputError(f"{error} Is the file cut off in this last round? {CUT_OFF_REMEDY}") from None
+        raise
+
+
+def _rounds(rows: Chunk, start: int, layout: Layout) -> Chunk:
+    firsts = np.flatnonzero(rows.columns["begins"].values)
+    counts = np.diff(firsts, append=rows.size)
+    lines = None if rows.lines is None else rows.lines[firsts]
+    with located(start, lines):
+        order = _arm_order(rows, firsts, counts) if "arm" in rows.columns else slice(None)
+        marks = rows.filled("chosen", False)
+        played, one = np.flatnonzero(marks), np.ones(len(firsts), np.intp)
+        if len(played) != len(firsts) or (played < firsts).any() or (played[:-1] >= firsts[1:]).any():
+            marked = np.add.reduceat(marks, firsts, dtype=np.intp)
+            index = int(np.argmax(marked != 1))
+            raise RoundError(index, f"{marked[index]} of its {counts[index]} rows are marked as chosen. Mark one.")
+        columns = {
+            "actions": Column(counts, rows.columns["context"].values[order]),
+            "chosen": Column(one, (np.flatnonzero(marks[order]) if "arm" in rows.columns else played) - firsts),
+        }
+        for name in rows.columns.keys() & PER_ACTION_FIELDS:
+            lengths = np.add.reduceat(rows.lengths(name), firsts)
+            columns[name] = Column(lengths, rows.filled(name, 0)[order][rows.has(name)[order]])
+        for name in rows.columns.keys() - {"begins", "arm", "context", "chosen", *PER_ACTION_FIELDS}:
+            column = rows.columns[name]
+            source = played if name == "reward" else _row_with(column.present, played, firsts)
+            present = column.present[source]
+            all_used = np.count_nonzero(present) == len(column.values)
+            values = column.values if all_used else column.values[column.starts[source[present]]]
+            columns[name] = Column(present.astype(np.intp), values)
+        if not (rewarded := rows.has("reward")[played]).all():
+            raise RoundError(int(rewarded.argmin()), "reward is empty on the chosen row. Fill it in.")
+    return Chunk(start, len(firsts), columns, lines)
+
+
+def _row_with(present: Flags, played: Indices, firsts: Indices) -> Indices:
+    """A value of the whole round stands on the chosen row, or else on any."""
+    other = np.maximum.reduceat(np.where(present, np.arange(len(present)), -1), firsts)
+    return np.where(present[played] | (other < 0), played, other)
+
+
+def _arm_order(rows: Chunk, firsts: Indices, counts: Indices) -> Indices:
+    arms, rounds = rows.columns["arm"].values, np.repeat(np.arange(len(firsts)), counts)
+    order = np.lexsort((arms, rounds))
+    if (wrong := arms[order] != np.arange(rows.size) - firsts[rounds]).any():
+        raise RoundError(int(rounds[wrong.argmax()]), "the disjoint model needs one row for each arm in every round.")
+    return order

@@ -1,0 +1,1 @@
+"""The report, and every view of it."""

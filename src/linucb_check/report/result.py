@@ -1,0 +1,155 @@
+"""An audit's findings with what they were found in: all that a view needs."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linucb_check.engine.findings import EXIT_CODES, Cause, CheckResult, Findings, Verdict
+from linucb_check.report.command_line import command, flags_for
+from linucb_check.report.envelope import Envelope
+from linucb_check.report.summary import summary
+from linucb_check.system.version import VERSION
+from linucb_check.trace import Run
+
+REPORT_FORMAT = 1
+_NO_FAULT = ("range", "confidence")  # hypotheses about the world: no code is to blame when they fail
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Findings):
+    trace: Run
+    options: dict[str, Any]  # `arithmetic`, `digits`, `rtol`, `ties` and `require`, as given to `audit`
+    envelope: Envelope = field(compare=False)
+    causes: list[Cause] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # Under `all`: the findings of each path, and how far W, det and θ̂ are from exact in the two rounded ones.
+    paths: dict[str, Findings] = field(default_factory=dict)
+    distances: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    def __getitem__(self, id: str) -> CheckResult:
+        if id not in self.checks:
+            raise KeyError(f"there is no check {id!r}; the checks are {', '.join(self.checks)}")
+        return self.checks[id]
+
+    def __bool__(self) -> bool:
+        raise TypeError('a report is not true or false: compare `report.status == "pass"`, or call raise_for_status()')
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.status]
+
+    def having(self, verdict: str) -> list[CheckResult]:
+        """The checks with that verdict, the earliest failure first."""
+        found = (check for check in self.checks.values() if check.verdict == verdict)
+        return sorted(found, key=lambda check: check.first_round or 0)
+
+    @property
+    def reasons(self) -> list[CheckResult]:
+        """The checks on whose account the status is not `pass`, the gravest first."""
+        violated = self.having(Verdict.VIOLATED)
+        if self.status != "inconclusive":
+            faults = [check for check in violated if check.id not in _NO_FAULT]
+            required = (self.checks[id] for id in self.options["require"] or ())
+            return faults + [check for check in required if check.verdict != Verdict.PROVED and check not in faults]
+        excused = self.having(Verdict.EXCUSED) if self.trace.settings.delta is not None else []
+        found = self.having(Verdict.UNDECIDED) + [check for check in violated if check.id == "confidence"]
+        return found + [check for check in excused if check.id != "beta_monotone"]
+
+    @property
+    def problems(self) -> list[CheckResult]:
+        """The checks that did not hold, the gravest first."""
+        every = self.having(Verdict.VIOLATED) + self.having(Verdict.UNDECIDED) + self.having(Verdict.EXCUSED)
+        return list({check.id: check for check in self.reasons + every}.values())
+
+    @property
+    def summary(self) -> str:
+        """The status in a sentence, with what was not looked at."""
+        return summary(self, self.reasons, self.problems, self.options["require"] or ())
+
+    @property
+    def drift(self) -> dict[str, float]:
+        """By check, the largest error of a logged entry as a share of its size. These are estimates, not proofs."""
+        worst = self.envelope.spans(1).high
+        return {id: float(np.fmax(worst[id][0], 0)) for id in self.checks if id.startswith("logged_") and id in worst}
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of the input as it was audited."""
+        return self.trace.digest()
+
+    @cached_property
+    def flags(self) -> tuple[str, ...] | None:
+        """The flags that read the file this way, or None when the trace is not from a file."""
+        reading = self.trace.read_options
+        return None if reading is None else tuple(flags_for(reading))
+
+    @property
+    def audit_command(self) -> str | None:
+        """How to get this report again from the file."""
+        if self.flags is None:
+            return None
+        return command("audit", str(self.trace.name), *self.flags, *flags_for(self.options))
+
+    def explain_command(self, round: int) -> str:
+        """How to see that round worked out."""
+        if self.flags is None:
+            return f"report.explain({round})"
+        flags = [*self.flags, *flags_for({"rtol": self.options["rtol"], "ties": self.options["ties"]})]
+        # There --round is taken, so the table's column has another flag.
+        renamed = ["--round-column" if word == "--round" else word for word in flags]
+        return command("explain", str(self.trace.name), "--round", str(round), *renamed)
+
+    def failure_text(self, checks: list[CheckResult] | None = None) -> str:
+        """The given checks' messages (by default, of all that did not hold), the causes and the notes."""
+        checks = self.problems if checks is None else checks
+        lines = [f"{check.id} is {check.verdict}. {check.message}" for check in checks]
+        lines += [f"Cause ({cause.id}): {cause.message}" for cause in self.causes] + self.notes
+        rounds = [check.first_round for check in checks if check.first_round]
+        source = ", where report = lc.audit(trace)" * (self.flags is None)  # an assertion leaves no report at hand
+        return "\n".join(lines + [f"To see that round: {self.explain_command(round)}{source}" for round in rounds[:1]])
+
+    def raise_for_status(self) -> None:
+        """Raise AssertionError unless the status is `pass`."""
+        __tracebackhide__ = True
+        if self.status != "pass":
+            raise AssertionError(f"{self.summary}\n{self.failure_text()}")
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints. schemas/report.json describes it."""
+        found: dict[str, Any] = {
+            "status": self.status,
+            "summary": self.summary,
+            "rounds": self.rounds,
+            "dimension": self.dimension,
+            "checks": {
+                id: check.to_dict() | {"explain": check.first_round and self.explain_command(check.first_round)}
+                for id, check in self.checks.items()
+            },
+            "values": {name: list(value) for name, value in self.values.items()},
+            "causes": [asdict(cause) for cause in self.causes],
+            "notes": self.notes,
+            "rungs": self.rungs,
+            "choices": asdict(self.choices),
+            "format": REPORT_FORMAT,
+            "version": VERSION,
+            **self.options,
+            "settings": self.trace.settings.to_dict(),
+            "input": {"name": self.trace.name, "sha256": self.digest},
+            "command": self.audit_command,
+        }
+        if self.paths:
+            found["paths"] = {
+                name: {"status": path.status, "verdicts": {id: c.verdict.value for id, c in path.checks.items()}}
+                for name, path in self.paths.items()
+            }
+            found["distance_from_exact"] = {
+                path: {name: value if math.isfinite(value) else None for name, value in distances.items()}
+                for path, distances in self.distances.items()
+            }
+        return found
+
+    def __repr__(self) -> str:
+        return f"<Report {self.summary}>"

@@ -1,0 +1,44 @@
+"""The exact state of a run after any round."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from linucb_check.enclose.inversion import gauss_jordan
+from linucb_check.errors import InputError
+from linucb_check.model.block import blocks
+from linucb_check.trace import Run
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Arrays of Fractions. In the disjoint model, one arm's block."""
+
+    round: int
+    arm: int | None
+    V: Any
+    b: Any
+    W: Any
+    theta: Any
+    det: Fraction
+    pivots: list[Fraction]
+    sign: int
+
+
+def exact_state(trace: Run, round: int, arm: int | None = None) -> State:
+    """V, b, W, θ̂, the determinant and the pivots after that round; round 0 is the start.
+
+    In the disjoint model `arm` defaults to the one played in that round.
+    """
+    for block in blocks(trace):
+        done = round - block.start
+        if not 0 <= done <= block.size:
+            continue
+        lane = int(block.lane[max(done - 1, 0)]) if arm is None else arm
+        if not 0 <= lane < block.lanes:
+            raise InputError(f"there is no arm {arm}: the model has {block.lanes} block(s), counted from 0")
+        gram = block.anchors_at(done)[lane].ridged.fractions()
+        V, b = gram[:-1, :-1], gram[:-1, -1]
+        g = gauss_jordan(V)
+        return State(round, lane if block.disjoint else None, V, b, g.inverse, g.inverse @ b, g.det, g.pivots, g.sign)
+    raise InputError(f"there is no round {round}: the trace has {block.start + block.size:,} rounds")

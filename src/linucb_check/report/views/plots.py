@@ -1,0 +1,295 @@
+"""The plots, as matplotlib draws them for a paper or for the page."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from linucb_check.engine.findings import Verdict
+from linucb_check.errors import InputError
+from linucb_check.report.envelope import Spans
+from linucb_check.report.result import Result
+from linucb_check.report.views.chain import chain
+
+SPANS = 600
+PANEL_INCHES = (4.4, 2.9)
+_LARGEST = 1e300  # matplotlib's own arithmetic overflows beyond this
+# Okabe and Ito's colours, which stay apart under colour blindness. Red is kept for failures.
+BLACK, BLUE, SKY, GREEN, ORANGE, PURPLE = "#1c2430", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
+_RED, _AMBER, _GREY = "#c62828", "#b26a00", "#8a94a0"
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_LINKS = {"regret": BLACK, "√(t·Σr²)": SKY, "by widths": GREEN, "regret bound": BLUE, "final bound": PURPLE}
+_ERRORS = {
+    "choice": "#444444", "in_action_set": _GREY, "logged_V": SKY, "logged_b": GREEN, "logged_W": BLUE,
+    "logged_det": PURPLE, "logged_theta": ORANGE, "logged_beta": "#7b5c3e", "logged_scores": "#6a51a3",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    caption: str
+    draw: Callable[[Axes, Spans, Result], None]
+    needs: tuple[str, ...]  # any one of these series
+    lacking: str
+    checks: tuple[str, ...] = ()  # whose failing rounds it marks
+
+
+def drawable(values: Any) -> Any:
+    return np.where(abs(values) < _LARGEST, values, np.nan)
+
+
+def _line(axes: Axes, spans: Spans, values: Any, label: str, colour: str, style: str = "-") -> None:
+    drawn = drawable(values)
+    # A value between two gaps has no line to lie on.
+    known = np.pad(np.isfinite(drawn) & ((drawn > 0) | (axes.get_yscale() != "log")), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    dots = {"marker": ".", "markersize": 3, "markevery": alone.tolist()} if alone.any() else {}
+    if known.any():
+        axes.plot(spans.last_round, drawn, style, color=colour, label=label, linewidth=1.2, **dots)
+
+
+def _series(axes: Axes, spans: Spans, name: str, label: str, colour: str, style: str = "-") -> None:
+    if name in spans.high:
+        _line(axes, spans, spans.high[name], label, colour, style)
+
+
+def _band(axes: Axes, spans: Spans, name: str, label: str, colour: str) -> None:
+    """The largest value of each span as a line, shaded down to the least."""
+    _series(axes, spans, name, label, colour)
+    if name in spans.high and len(spans.last_round) < spans.last_round[-1]:
+        low, high = (np.where(side[name] < _LARGEST, side[name], np.nan) for side in (spans.low, spans.high))
+        shaded = low > 0 if axes.get_yscale() == "log" else None
+        axes.fill_between(spans.last_round, low, high, where=shaded, color=colour, alpha=0.2, linewidth=0)
+
+
+def _power_of_ten(value: float, _position: int) -> str:
+    """Without mathtext, which is slow and turns text into outlines."""
+    return f"{value:g}" if 0.01 <= value <= 1000 else "10" + f"{np.log10(value):.0f}".translate(_SUPERSCRIPTS)
+
+
+def logarithmic(axes: Axes) -> None:
+    axes.set_yscale("log", nonpositive="mask")
+    axes.yaxis.set_major_locator(LogLocator(numticks=7))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(FuncFormatter(_power_of_ten))
+
+
+def fit_height(axes: Axes) -> None:
+    """From 0; or whole decades, so that a logarithmic axis has labels however little the curves move."""
+    if axes.get_yscale() != "log":
+        axes.set_ylim(bottom=0)
+        return
+    ends = np.array([axes.dataLim.minposy, axes.dataLim.y1])
+    low, high = np.log10(ends).clip(-300, 300) if np.isfinite(ends).all() and ends[1] > 0 else (0.5, 0.5)
+    axes.set_ylim(10 ** np.floor(low - 1e-6), 10 ** np.ceil(high + 1e-6))
+
+
+def _colour(report: Result, id: str) -> str:
+    return _RED if report[id].verdict == Verdict.VIOLATED else _AMBER
+
+
+def _failures(axes: Axes, spans: Spans, report: Result) -> None:
+    for row, (id, rounds) in enumerate(spans.failing.items()):
+        axes.plot(rounds, np.full(len(rounds), row), "|", color=_colour(report, id), markersize=8, markeredgewidth=1.5)
+    axes.set_yticks(range(len(spans.failing)), list(spans.failing), fontfamily="monospace")
+    axes.set_ylim(len(spans.failing) - 0.4, -0.6)
+
+
+def _regret(axes: Axes, spans: Spans, report: Result) -> None:
+    logarithmic(axes)
+    for link in reversed(chain(spans)):
+        _line(axes, spans, link.values, link.name, _LINKS[link.name])
+    _series(axes, spans, "regret_certificate", "certificate", ORANGE, "--")
+    if _has_slack(spans):
+        _series(axes, spans, "total_slack", "slack Sₜ", _GREY, "--")
+
+
+def _has_slack(spans: Spans) -> bool:
+    """Enough to be seen beside the bounds."""
+    return "total_slack" in spans.high and bool((spans.high["total_slack"] > 1e-4 * spans.high["regret_bound"]).any())
+
+
+def _round_regret(axes: Axes, spans: Spans, report: Result) -> None:
+    bonus = spans.high["double_bonus"]
+    if np.nanmax(bonus[:8], initial=0) > 30 * np.nanmax(bonus[-8:], initial=0) > 0:  # or all but the start looks flat
+        logarithmic(axes)
+    _band(axes, spans, "double_bonus", "2√βₜ√uₜ", BLUE)
+    _band(axes, spans, "regret", "rₜ", BLACK)
+    if "slack" in spans.high and (spans.high["slack"] > 1e-4 * bonus).any():
+        _series(axes, spans, "slack", "slack sₜ", _GREY, "--")
+
+
+def _confidence(axes: Axes, spans: Spans, report: Result) -> None:
+    _series(axes, spans, "rho", "ρₜ", BLUE)
+    if "radius" in spans.high and not np.array_equal(spans.high["radius"], spans.high.get("rho", ())):
+        _series(axes, spans, "radius", "√βₜ", ORANGE, "--")
+    _band(axes, spans, "error", "eₜ", BLACK)
+
+
+def _potential(axes: Axes, spans: Spans, report: Result) -> None:
+    _line(axes, spans, 2 * spans.high["trace_bound"].clip(max=_LARGEST), "2·trace bound", PURPLE)
+    _line(axes, spans, 2 * spans.high["log_ratio"].clip(max=_LARGEST), "2·log(Dₜ/D₀)", BLUE)
+    _series(axes, spans, "potential", "Σmin{1, u}", BLACK)
+
+
+def _error(axes: Axes, spans: Spans, report: Result) -> None:
+    logarithmic(axes)
+    for id, colour in _ERRORS.items():
+        _series(axes, spans, f"{id}_tolerance", "_", colour, "--")
+        _series(axes, spans, id, id.removeprefix("logged_"), colour)
+    axes.plot([], [], "--", color=BLACK, label="tolerance", linewidth=1.2)
+    if not any((spans.high[id] > 0).any() for id in _ERRORS if id in spans.high):
+        axes.text(0.5, 0.25, "no error in any round", color=_GREY, ha="center", transform=axes.transAxes)
+
+
+def _conditioning(axes: Axes, spans: Spans, report: Result) -> None:
+    logarithmic(axes)
+    _series(axes, spans, "conditioning", "‖Vₜ‖/λ, at most", BLACK)
+
+
+_NO_IMPLEMENTATION = "a choice or a logged value to check"
+PANELS = {
+    "failures": Panel(
+        "Where checks do not hold", "Red is violated; amber is excused or undecided.", _failures, (), "a failure"
+    ),
+    "regret": Panel(
+        "Regret under each bound",
+        "The regret, where θ* is known, and the proof's bounds, which include the slack S_t. They and the certificate "
+        "Σ(ε + 2√β√u) bound the regret only where their premises hold.",
+        _regret,
+        ("total_regret", "regret_bound"),
+        "the offered actions, and `theta_star` or a radius",
+        ("cauchy_schwarz", "regret_bound", "final_bound"),
+    ),
+    "round_regret": Panel(
+        "Each round's regret",
+        "Where θ* is in the confidence set and the choice is accepted, a round loses at most twice the played "
+        "bonus plus its slack s_t.",
+        _round_regret,
+        ("double_bonus",),
+        "`alpha` or `delta`",
+        ("choice", "best_mean", "round_regret", "clipped_regret", "squared_regret"),
+    ),
+    "confidence": Panel(
+        "The estimate's error and the radius",
+        "While e_t is under the radius, the true parameter lies in the confidence set.",
+        _confidence,
+        ("error", "rho"),
+        "`theta_star` or `delta`",
+        ("radius", "confidence", "beta_monotone", "containment", "optimism", "lower_bound"),
+    ),
+    "potential": Panel(
+        "The potential",
+        "The widths add up to no more than the determinant allows. The trace bound is its worst case for actions "
+        "no longer than L.",
+        _potential,
+        ("potential",),
+        "a finite determinant",
+        ("feature_norm", "potential", "trace_bound"),
+    ),
+    "error": Panel(
+        "The implementation's relative error",
+        "How far the choices and the logged values are from the true ones, as a share of each entry's size, and "
+        "dashed, each check's tolerance. An error of 0 is not drawn.",
+        _error,
+        ("conditioning",),
+        _NO_IMPLEMENTATION,
+        tuple(_ERRORS),
+    ),
+    "conditioning": Panel(
+        "The condition number",
+        "Taken against λ, since an updated inverse keeps its early errors. It depends on the features' units, "
+        "which the tolerance does not.",
+        _conditioning,
+        ("conditioning",),
+        _NO_IMPLEMENTATION,
+    ),
+}
+
+
+def available(spans: Spans) -> list[str]:
+    return [
+        name
+        for name, panel in PANELS.items()
+        if (any(series in spans.high for series in panel.needs) if panel.needs else spans.failing)
+    ]
+
+
+def _mark_failures(axes: Axes, spans: Spans, report: Result, checks: Sequence[str]) -> None:
+    for colour, label in ((_AMBER, "excused or undecided"), (_RED, "violated")):
+        found = [spans.failing[id] for id in checks if id in spans.failing and _colour(report, id) == colour]
+        if found:
+            rounds, along = np.unique(np.concatenate(found)), axes.get_xaxis_transform()
+            axes.axvline(rounds[0], color=colour, linewidth=0.8, alpha=0.6)
+            heights = np.full(len(rounds), 0.025 if colour == _RED else 0.975)
+            axes.plot(
+                rounds, heights, "|", color=colour, markersize=8, markeredgewidth=1.5, transform=along, label=label
+            )
+
+
+def frame(axes: Axes, rounds: int) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if rounds >= 10_000 else "{x:.0f}")
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter("{x:.4g}")
+    axes.set_xlim(-0.01 * rounds, 1.01 * rounds)
+    axes.set_xlabel("round")
+    axes.grid(axis="y", color=_GREY, alpha=0.25, linewidth=0.5)
+
+
+def legend(axes: Axes, title: str | None = None) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(
+            title=title, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, handlelength=1.4
+        )
+
+
+def titled_panels(names: Sequence[str]) -> tuple[Figure, dict[str, Axes]]:
+    columns = min(2, len(names))
+    rows = -(-len(names) // columns)
+    empty = _Shown(figsize=(1.25 * columns * PANEL_INCHES[0], rows * PANEL_INCHES[1]), layout="constrained")
+    return empty, {
+        name: empty.add_subplot(rows, columns, place, label=name, title=PANELS[name].title)
+        for place, name in enumerate(names, 1)
+    }
+
+
+def draw(name: str, axes: Axes, spans: Spans, report: Result) -> None:
+    """All but the title and the legend."""
+    panel = PANELS[name]
+    frame(axes, report.rounds)
+    with np.errstate(all="ignore"):
+        panel.draw(axes, spans, report)
+    if name != "failures":
+        fit_height(axes)
+    _mark_failures(axes, spans, report, panel.checks)
+
+
+def figure(report: Result, names: Sequence[str]) -> Figure:
+    """In the caller's matplotlib style."""
+    spans = report.envelope.spans(SPANS)
+    for name in names:
+        if name not in PANELS:
+            raise InputError(f"there is no panel {name!r}; the panels are {', '.join(PANELS)}")
+        if name not in available(spans):
+            raise InputError(f"the panel {name} needs {PANELS[name].lacking}")
+    drawn, panels = titled_panels(list(dict.fromkeys(names)) or available(spans))
+    for name, axes in panels.items():
+        draw(name, axes, spans, report)
+        legend(axes)
+    return drawn
+
+
+class _Shown(Figure):
+    """A notebook shows a figure that pyplot did not make only if it offers a picture of itself."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(picture := io.BytesIO(), format="png")
+        return picture.getvalue()

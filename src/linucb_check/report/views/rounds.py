@@ -1,0 +1,197 @@
+"""A row for each round: its quantities and each check's margin, as enclosures."""
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.floats import nearest_floats
+from linucb_check.checks import Check, Claim, registered
+from linucb_check.checks.quantities import Quantities
+from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
+from linucb_check.enclose.ladder import RUNGS, ladder_for
+from linucb_check.engine.deciding import BlockAudit
+from linucb_check.engine.findings import Verdict
+from linucb_check.engine.passes import one_pass
+from linucb_check.errors import InputError
+from linucb_check.report.envelope import broken_rounds
+from linucb_check.report.result import Result
+from linucb_check.report.views.outputs import Kind, Place
+from linucb_check.report.views.sides import as_stated
+from linucb_check.system.files import atomic_write
+from linucb_check.trace import Run
+from linucb_check.trace.batch import Flags
+
+Columns = dict[str, Any]
+
+_QUANTITIES: dict[str, tuple[Callable[[Quantities], Num], tuple[Need, ...]]] = {
+    "width": (lambda q: q.width, ()),
+    "log_det_ratio": (lambda q: q.log_ratio, ()),
+    "potential": (lambda q: q.potential, ()),
+    "trace_bound": (lambda q: q.trace_bound, ()),
+    "rho": (lambda q: q.rho, (DELTA,)),
+    "radius": (lambda q: q.radius, (RADIUS,)),
+    "played_score": (lambda q: q.played_score, (RADIUS,)),
+    "shortfall": (lambda q: q.shortfall, (RADIUS, OFFER)),
+    "slack": (lambda q: q.slack, (RADIUS, OFFER)),
+    "estimate_error": (lambda q: q.error, (STAR,)),
+    "round_regret": (lambda q: q.regret, (STAR, OFFER)),
+    "regret": (lambda q: q.total_regret, (STAR, EVERY_OFFER)),
+    "total_slack": (lambda q: q.total_slack, (RADIUS, EVERY_OFFER)),
+    "regret_certificate": (lambda q: q.regret_certificate, (RADIUS, EVERY_OFFER)),
+    "regret_bound": (lambda q: q.regret_bound, (RADIUS, EVERY_OFFER)),
+    "final_bound": (lambda q: q.final_bound, (RADIUS, EVERY_OFFER)),
+}
+_FIRST_COLUMNS, _LAST_COLUMN = ["round", "chosen", "reward", "arithmetic", "failing", "undecided"], "conditioning"
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def _ends(name: str, value: Num | None, rounds: Flags | None, size: int) -> Columns:
+    if value is None or rounds is None:
+        return {f"{name}_{end}": np.full(size, np.nan) for end in ("low", "high")}
+    return {
+        f"{name}_low": np.where(rounds, value.bounds().lo, np.nan),
+        f"{name}_high": np.where(rounds, value.bounds().hi, np.nan),
+    }
+
+
+def _named(audit: BlockAudit, rounds_of: Callable[[Any], Flags]) -> Any:
+    """In each round, the ids of the checks for which `rounds_of` their outcome is true."""
+    names = np.full(audit.block.size, "", object)
+    for id in filter(audit.outcomes.__contains__, audit.checks.reported):
+        rounds = rounds_of(audit.outcomes[id])
+        names[rounds] = np.where(names[rounds] == "", id, names[rounds] + f" {id}")
+    return names
+
+
+def _check_columns(audit: BlockAudit, check: Check) -> Columns:
+    size, outcome = audit.block.size, audit.outcomes.get(check.id)
+    claims = [claim for claim in check.claims if claim.tightness is not None]
+    if not claims:
+        return {}
+    if claims[0].identity:
+        return {f"{check.id}_error_high": audit.enclosed.errors[claims[0].evaluate]}
+    compared: dict[Claim, tuple[Comparison, Any]] = {
+        claim: (as_stated(check, outcome.comparisons[claim], audit.q), audit.meeting(check.needs + claim.needs))
+        for claim in claims
+        if outcome is not None and claim in outcome.comparisons
+    }
+    judged = None if outcome is None or not compared else outcome.judged
+    if check.group != "implementation":
+        margins = [(sides.right - sides.left).least() for sides, _ in compared.values()]
+        return _ends(
+            f"{check.id}_margin", reduce(lambda x, y: x.minimum(y), margins) if margins else None, judged, size
+        )
+    errors = [sides.left.largest().maximum(0).where(asked, 0) for sides, asked in compared.values()]
+    columns = _ends(f"{check.id}_error", reduce(lambda x, y: x.maximum(y), errors) if errors else None, judged, size)
+    tolerance = np.full(size, np.nan)
+    for sides, asked in compared.values():
+        tolerance = np.fmax(tolerance, np.where(asked, sides.tolerance, np.nan))
+        for ends in columns.values():
+            ends[broken_rounds(audit, check.id)] = np.inf
+    return columns | {f"{check.id}_tolerance": tolerance}
+
+
+def _quantities(report: Result) -> Iterator[str]:
+    """Those that the settings allow, so that every block has the same columns."""
+    settings = report.trace.settings
+    given = {DELTA: settings.delta, STAR: settings.theta_star, RADIUS: settings.radius_rule}
+    return (name for name, (_, needs) in _QUANTITIES.items() if all(given.get(need, 0) is not None for need in needs))
+
+
+def _columns(report: Result, audit: BlockAudit) -> Columns:
+    size, batch = audit.block.size, audit.facts.batch
+    first = (
+        audit.block.start + 1 + np.arange(size),
+        # A played vector has no index, unless it names an arm.
+        np.where(audit.block.disjoint | (batch.offered & ~audit.facts.has_set), batch.chosen, -1),
+        nearest_floats(batch.reward),
+        np.array(RUNGS, object)[audit.enclosed.rung],
+        _named(audit, lambda outcome: outcome.fails),
+        _named(audit, lambda outcome: outcome.judged & ~outcome.holds & ~outcome.fails),
+    )
+    columns = dict(zip(_FIRST_COLUMNS, first, strict=True))
+    for name in _quantities(report):
+        read, needs = _QUANTITIES[name]
+        rounds = audit.meeting(needs)
+        columns |= _ends(name, None if rounds is None else read(audit.q), rounds, size)
+    for id, check in audit.checks.reported.items():
+        if report[id].verdict != Verdict.SKIPPED:
+            columns |= _check_columns(audit, check)
+    return columns | {_LAST_COLUMN: audit.facts.ageing.conditioning}
+
+
+def _each_block(report: Result, take: Callable[[Columns], None]) -> None:
+    options = report.options
+    arithmetic = options["arithmetic"] if options["arithmetic"] != "all" else "exact"
+    one_pass(
+        report.trace,
+        ladder_for(arithmetic, options["digits"]),
+        registered(),
+        rtol=options["rtol"],
+        ties=options["ties"],
+        jobs=1,
+        observers=[lambda audit: take(_columns(report, audit))],
+    )
+
+
+def table(report: Result) -> Columns:
+    blocks: list[Columns] = []
+    _each_block(report, blocks.append)
+    return {name: np.concatenate([block.pop(name) for block in blocks]) for name in list(blocks[0])}
+
+
+def _is_ours(path: Place) -> bool:
+    """Not once someone has added a column."""
+    import pyarrow.parquet
+
+    try:
+        if (delimiter := _DELIMITERS.get(Path(path).suffix.lower())) is None:
+            names = pyarrow.parquet.read_schema(path).names
+        else:
+            with open(path, encoding="utf-8") as file:
+                names = next(csv.reader([file.readline(1 << 14)], delimiter=delimiter))
+    except (ValueError, csv.Error):
+        return False
+    ours = all(name.endswith(("_low", "_high", "_tolerance")) for name in names[len(_FIRST_COLUMNS) : -1])
+    return ours and names[: len(_FIRST_COLUMNS)] + names[-1:] == [*_FIRST_COLUMNS, _LAST_COLUMN]
+
+
+_TABLE = Kind(_is_ours)
+
+
+def refuse(path: Place, overwrite: bool, trace: Run) -> None:
+    if Path(path).suffix.lower() not in (*_DELIMITERS, ".parquet"):
+        raise InputError(f"{path}: the name of the table of rounds must end in .csv, .tsv or .parquet.")
+    _TABLE.refuse(path, overwrite, trace)
+
+
+def write(report: Result, path: Place, overwrite: bool, progress: Callable[[int], None] | None = None) -> None:
+    """Block by block, in flat memory. A value that a round cannot give is empty."""
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    writer: Any = None
+
+    def open_writer(file: Any, schema: Any) -> Any:
+        if delimiter := _DELIMITERS.get(Path(path).suffix.lower()):
+            return pyarrow.csv.CSVWriter(file, schema, write_options=pyarrow.csv.WriteOptions(delimiter=delimiter))
+        return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=_FIRST_COLUMNS[3:])
+
+    def append(columns: Columns) -> None:
+        nonlocal writer
+        rows = pyarrow.table({name: pyarrow.array(values, from_pandas=True) for name, values in columns.items()})
+        writer = writer or stack.enter_context(open_writer(file, rows.schema))
+        writer.write_table(rows)
+        if progress:
+            progress(len(rows))
+
+    refuse(path, overwrite, report.trace)
+    with atomic_write(path, _TABLE.may_replace(path, overwrite)) as scratch, ExitStack() as stack:
+        file = stack.enter_context(scratch.open("wb"))
+        _each_block(report, append)

@@ -1,0 +1,75 @@
+"""Words and numbers that several views share."""
+
+import json
+import re
+from decimal import ROUND_CEILING, Context, Decimal
+
+from linucb_check.engine.findings import CheckResult, Verdict
+from linucb_check.report.result import Result
+from linucb_check.system.version import VERSION
+
+VALUES = {
+    "regret": "regret",
+    "regret_certificate": "certificate",
+    "regret_bound": "regret bound",
+    "final_bound": "final bound",
+    "slack": "slack",
+}
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """A name can hold control characters, which a terminal would obey and XML cannot hold."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 1e5 <= value < 1e12 else f"{value:,.5g}"
+
+
+def rounded_up(bound: float) -> str:
+    return f"{float(Context(2, ROUND_CEILING).plus(Decimal(bound))):.2g}"
+
+
+def accuracy(check: CheckResult) -> str:
+    """How closely an identity was proved, or what an implementation was allowed."""
+    if check.error_bound is not None:
+        return f"error ≤ {rounded_up(check.error_bound)}" if check.error_bound else "exact"
+    return "" if check.tolerance is None else f"tolerance {check.tolerance:.2g}"
+
+
+def skipped(report: Result) -> dict[str, list[str]]:
+    """The checks that were skipped, by what they lack."""
+    by_need: dict[str, list[str]] = {}
+    for check in report.having(Verdict.SKIPPED):
+        lacking = check.lacking or ""
+        by_need.setdefault("a logged value" if lacking.startswith("a logged") else lacking, []).append(check.id)
+    return by_need
+
+
+def rungs(report: Result) -> str:
+    return ", ".join(f"{count:,} in {rung}" for rung, count in report.rungs.items() if count)
+
+
+def side_by_side(report: Result) -> list[str]:
+    lines = []
+    for path, distances in report.distances.items():
+        undecided = sum(check.verdict == Verdict.UNDECIDED for check in report.paths[path].checks.values())
+        errors = ", ".join(f"{name} {distance:.1e}" for name, distance in distances.items())
+        agreement = f"{undecided} undecided, the rest agree" if undecided else "same verdicts"
+        lines.append(f"{path} beside exact: {agreement}; {errors}")
+    return lines
+
+
+def provenance(report: Result) -> dict[str, str]:
+    """What it takes to get the same report again."""
+    found = {
+        "version": f"linucb-check {VERSION}",
+        "input": report.trace.name or "a trace in memory",
+        "sha256": report.digest,
+        "settings": json.dumps(report.trace.settings.to_dict()),
+        **report.options,
+        "require": ",".join(report.options["require"] or ()) or None,
+        "command": report.audit_command,
+    }
+    return {name: printable(str(value)) for name, value in found.items() if value is not None}

@@ -1,7 +1,0 @@
-"""Many audits at once: of files, or of seeded simulations."""
-
-from linucb_check.sweeps.files import Summary, audit_many
-from linucb_check.sweeps.runs import Coverage, coverage
-from linucb_check.sweeps.share import Share
-
-__all__ = ["Coverage", "Share", "Summary", "audit_many", "coverage"]

@@ -1,0 +1,205 @@
+"""A run: settings, and rounds that are read and validated batch by batch."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from linucb_check.errors import InputError
+from linucb_check.trace.action_sets import action_set_to_text
+from linucb_check.trace.assembly import assemble
+from linucb_check.trace.batch import ActionSet, Batch
+from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS, Chunk, located
+from linucb_check.trace.layout import Layout, leading_shape, make_layout
+from linucb_check.trace.numbers import as_text, narrowed
+from linucb_check.trace.settings import SETTING_NAMES, Settings, parse_settings, refuse_unknown, settings_to_json
+from linucb_check.trace.source import NO_ROUNDS, Arrays, Kept, Source, is_single_precision
+
+_CACHED_CELLS = 2**20  # a trace of up to this many numbers is read once and kept
+
+
+@contextmanager
+def named(name: str | None) -> Iterator[None]:
+    """Put the file's name in front of any error in reading it."""
+    try:
+        yield
+    except InputError as error:
+        if name is None:
+            raise
+        raise InputError(f"{name}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror or error}. Check the path.") from None
+    except MemoryError:
+        raise InputError(f"{name or 'the trace'}: a round or a setting is too large for this memory.") from None
+
+
+class Run:
+    """Settings and rounds, validated. The public `Trace` is this, with the file formats."""
+
+    def __init__(self, **fields_and_settings: Any) -> None:
+        refuse_unknown(fields_and_settings, tuple(dict.fromkeys(SETTING_NAMES + ROUND_FIELDS)))
+        given = {name: value for name, value in fields_and_settings.items() if value is not None}
+        given |= {name: list(value) for name, value in given.items() if isinstance(value, Iterator)}
+        fields = {name: given.pop(name) for name in ROUND_FIELDS if name in given and not _is_setting(name, given)}
+        self._open(Arrays(fields), given, None)
+
+    @classmethod
+    def from_source(cls, source: Source, settings: Mapping[str, Any], name: str | None = None) -> Self:
+        trace = cls.__new__(cls)
+        trace._open(source, settings, name)
+        return trace
+
+    def _open(self, source: Source, settings: Mapping[str, Any], name: str | None) -> None:
+        self.name = name
+        # The keywords with which `read_trace(name, ...)` gives these rounds again, if there are any.
+        self.read_options: dict[str, Any] | None = None
+        self._cache: list[tuple[Chunk, Batch]] | None = None
+        self._rounds: int | None = None  # known after one pass
+        with named(name):
+            self._asked = parse_settings(settings)
+            if is_single_precision(settings.get("actions")):
+                self._asked.setdefault("dtype", "float32")
+            source, found = source.under(self._asked)
+            self._source, self._given = source, {**found, **self._asked}
+            if source.single_precision:
+                self._given.setdefault("dtype", "float32")
+            with located(0, None if source.first_line is None else [source.first_line]):
+                self.layout: Layout = make_layout(self._given, source.first_round)
+        if isinstance(source, Arrays):
+            for _ in self._pass():
+                pass
+
+    @property
+    def settings(self) -> Settings:
+        return self.layout.settings
+
+    @property
+    def features(self) -> int:
+        """The dimension as logged, without the intercept."""
+        return self.layout.features
+
+    @property
+    def arm_labels(self) -> list[str] | None:
+        return self._given.get("arm_labels")
+
+    @property
+    def rounds_hint(self) -> int | None:
+        """The number of rounds. For a text file or a long table it is an estimate until they have been read once."""
+        return self._rounds or self._source.rounds_hint
+
+    @property
+    def unshown(self) -> str | None:
+        """Why these rounds show too little of the run for it to pass, if they do."""
+        return self._source.unshown
+
+    @property
+    def notes(self) -> list[str]:
+        """How the input was read. Complete after one pass."""
+        unused = "arms" in self._given and self.settings.arms is None
+        return [*self._source.notes.values(), *["The model is shared, so the setting arms is not used."] * unused]
+
+    def given_settings(self) -> dict[str, Any]:
+        """The settings as a file holds them: exact, ready for JSON, with the standing offer and without defaults."""
+        found = {"arms": self.settings.arms, "action_set": self.layout.action_set}
+        return settings_to_json(self._given | {name: value for name, value in found.items() if value is not None})
+
+    def header(self) -> dict[str, Any]:
+        """What a file holds beside the rounds. Its version is the first that has all the fields in use."""
+        is_second = any(name in chunk.columns for chunk in self.chunks() for name in SECOND_VERSION_FIELDS)
+        return {"settings": self.given_settings(), "format_version": 2 if is_second else 1}
+
+    def batches(self) -> Iterator[Batch]:
+        """The validated rounds, cut at places that depend on the data alone. Each call starts afresh."""
+        return (batch for _, batch in self._pass())
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The same rounds, with their fields as they were logged."""
+        return (chunk for chunk, _ in self._pass())
+
+    def head(self, rounds: int) -> Self:
+        """The first rounds, in memory."""
+        if rounds < 1:
+            raise InputError(f"head({rounds}): {NO_ROUNDS}")
+        kept = Kept(list(_first(self.chunks(), rounds)), self._source)
+        head = type(self).from_source(kept, self._given, self.name)
+        head.read_options = self.read_options
+        return head
+
+    def with_settings(self, **changes: Any) -> Self:
+        """The same rounds under other settings. None takes a setting away."""
+        changed = type(self).from_source(self._source, self._asked | changes, self.name)
+        # No keyword can take away a setting that the file holds.
+        if self.read_options is not None and all(value is not None for value in changes.values()):
+            changed.read_options = self.read_options | changes
+        return changed
+
+    def digest(self) -> str:
+        """The SHA-256 of the file's bytes as they were read or, with no file, of the settings and the rounds."""
+        if (file := self._source.file) is not None:
+            with named(self.name):
+                if file.sha256 is None:
+                    file.require_unchanged()
+            return str(file.sha256)
+        content = hashlib.sha256(json.dumps(self.given_settings(), sort_keys=True).encode())
+        for chunk in self.chunks():
+            for name, column in chunk.columns.items():
+                content.update(name.encode() + column.lengths.astype("<i8").tobytes())
+                if name == "action_set":
+                    content.update(" ".join(map(action_set_to_text, column.values)).encode())
+                elif (values := narrowed(column.values)).dtype == object:
+                    content.update(" ".join(map(as_text, values.flat)).encode())
+                else:
+                    content.update(values.astype("<f8", order="C", copy=False).data)
+        return content.hexdigest()
+
+    def _pass(self) -> Iterator[tuple[Chunk, Batch]]:
+        file = self._source.file
+        if file is not None and file.sha256 and (self._cache is None or file.path.exists()):
+            with named(self.name):
+                file.require_unchanged()
+        if self._cache is not None:
+            yield from self._cache
+            return
+        known_finite = self._rounds is not None and file is None
+        cache, fits, cells, rounds = [], True, 0, 0
+        with named(self.name):
+            for chunk in self.layout.recut(self._source.chunks(self.layout)):
+                batch = assemble(chunk, self.layout, known_finite)
+                if (chunk.has("scores") & ~batch.offered).any():
+                    self._source.notes["scores"] = "Scores are ignored in rounds whose offer was not logged."
+                cells += chunk.cells + (batch.actions.size if batch.actions.flags.owndata else 0)
+                rounds += chunk.size
+                expected = cells * max(rounds, self.rounds_hint or 0) // rounds
+                fits &= expected <= _CACHED_CELLS or self._source.keep_chunks
+                cache.append((chunk, batch))
+                if not fits:
+                    cache.clear()
+                yield chunk, batch
+            if file is not None and not file.sha256:
+                file.require_unchanged()
+            if not rounds:
+                raise InputError(NO_ROUNDS)
+        self._cache, self._rounds = cache or None, rounds
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": None}
+
+    def __repr__(self) -> str:
+        name = f"{self.name}: " if self.name else ""
+        rounds = f"{self._rounds} rounds, " if self._rounds else ""
+        return f"<Trace {name}{rounds}{self.features} features, {self.settings.model} model>"
+
+
+def _is_setting(name: str, given: Mapping[str, Any]) -> bool:
+    if name == "actions":
+        return len(leading_shape(given[name])) == 2
+    return name == "action_set" and isinstance(given[name], Mapping | ActionSet | str)
+
+
+def _first(chunks: Iterable[Chunk], rounds: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if chunk.start + chunk.size >= rounds:
+            yield chunk.part(0, rounds - chunk.start)
+            return
+        yield chunk

@@ -1,0 +1,57 @@
+"""The certificate trusts nothing of a proposal, and the prefix sums lose nothing between chunks."""
+
+from fractions import Fraction
+
+import numpy as np
+from enclose.truth import make_run, missed, only_block
+from hypothesis import given
+from hypothesis import strategies as st
+
+import linucb_check as lc
+from linucb_check.arithmetic.certificate import Proposal, by_elimination
+from linucb_check.arithmetic.floats import Floats
+from linucb_check.arithmetic.pairs import Pairs
+from linucb_check.enclose.enclosures import Enclosures
+from linucb_check.enclose.in_batch import InBatch
+from linucb_check.model.block import blocks
+
+RUN = make_run(0, d=3, n=6)
+BLOCK = only_block(RUN)
+ENTRY = st.integers(0, 2)
+
+
+@given(
+    st.sampled_from([Floats(), Pairs()]), ENTRY, ENTRY, st.floats(1e-7, 1e-3), st.sampled_from([-1, 1]), st.booleans()
+)
+def test_one_spoilt_entry_is_still_enclosed(arithmetic, i, j, error, sign, in_theta):
+    def spoilt(arithmetic, gram):
+        found, factor = by_elimination(arithmetic, gram), np.ones((3, 3, 1))
+        factor[i, j] = factor[j, i] = 1 + sign * error
+        if in_theta:
+            return Proposal(found.inverse, found.theta * arithmetic.lift(factor[i]), found.pivots)
+        return Proposal(found.inverse * arithmetic.lift(factor), found.theta, found.pivots)
+
+    enclosures = Enclosures(len(BLOCK.rows), BLOCK.size)
+    with np.errstate(all="ignore"):
+        enclosures.narrow_offers(BLOCK)
+        batch = InBatch(arithmetic, spoilt, BLOCK, np.arange(BLOCK.size))
+        batch.narrow(enclosures)
+    assert batch.certified_rounds.any()
+    assert missed(RUN.enclosed(BLOCK, enclosures)) == []
+
+
+def test_carries_that_all_round_one_way_are_covered(monkeypatch):
+    """Each chunk adds just under half a unit in the last place, which its carry then drops."""
+    d, n = 1, 4096
+    monkeypatch.setattr("linucb_check.model.prefix_sums.chunk_size", lambda cells, d: 16)
+    monkeypatch.setattr("linucb_check.enclose.in_batch.chunk_size", lambda cells, d: 16)
+    a = 0.999 * 2.0**-28.5
+    (block,) = blocks(
+        lc.Trace(action=np.full((n, d), a), reward=np.zeros(n), V=np.ones((n, d, d)), lam=1, policy="any")
+    )
+    enclosures = Enclosures(len(block.rows), block.size)
+    with np.errstate(all="ignore"):
+        InBatch(Floats(), by_elimination, block, np.arange(n)).narrow(enclosures)
+    V, true = enclosures.of_states("V", np.array([n])), 1 + n * Fraction(a) ** 2
+    assert true - 1 > 250 * 2.0**-53 * 0.99
+    assert V.lo.item() <= true <= V.hi.item()
