@@ -4,22 +4,21 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 
+from linucb_check.auditing import audit
 from linucb_check.errors import InputError
 from linucb_check.formats import Trace, read_trace
 from linucb_check.formats.jsonl import encode_header, encode_round
+from linucb_check.report.report import Report
 from linucb_check.system.files import refuse_existing
 from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS
 from linucb_check.trace.numbers import unwrapped
 from linucb_check.trace.settings import SETTING_NAMES, complete_settings, parse_settings, refuse_unknown
 from linucb_check.trace.source import COMPUTED_FIELDS, Arrays, is_single_precision
-
-if TYPE_CHECKING:
-    from linucb_check.report.report import Report
 
 _IMMUTABLE = frozenset({float, int, bool, str, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
@@ -123,10 +122,8 @@ class Recorder:
             return trace_of_rounds(self._rounds, self._settings)
         return read_trace(self._file.path)
 
-    def audit(self, arithmetic: str = "auto", **options: Any) -> "Report":
+    def audit(self, arithmetic: str = "auto", **options: Any) -> Report:
         """`linucb_check.audit` of the rounds so far."""
-        from linucb_check.auditing import audit
-
         return audit(self.trace(), arithmetic, **options)
 
     def close(self) -> None:

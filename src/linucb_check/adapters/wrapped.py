@@ -7,19 +7,18 @@ from importlib.metadata import version
 from inspect import ismethod
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from linucb_check.adapters.ledger import Ledger, Round, State
+from linucb_check.auditing import audit
 from linucb_check.errors import InputError
 from linucb_check.formats import Trace
 from linucb_check.recorder import trace_of_rounds
+from linucb_check.report.report import Report
 from linucb_check.trace.settings import parse_settings
 from linucb_check.trace.source import is_single_precision
-
-if TYPE_CHECKING:
-    from linucb_check.report.report import Report
 
 
 class Wrapped(ABC):
@@ -81,10 +80,8 @@ class Wrapped(ABC):
         """The run so far. A round is a row that the model learned from; one that it did not choose is `forced`."""
         return self._trace(self._ledger)
 
-    def audit(self, arithmetic: str = "auto", **options: Any) -> "Report":
+    def audit(self, arithmetic: str = "auto", **options: Any) -> Report:
         """`linucb_check.audit` of the run so far. If that finds no fault, what one trace cannot hold is audited too."""
-        from linucb_check.auditing import audit
-
         report = audit(self.trace(), arithmetic, **options)
         options.pop("require", None)
         others = (audit(trace, arithmetic, **options) for trace in self._other_traces())

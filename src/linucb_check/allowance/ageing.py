@@ -6,6 +6,7 @@ added until V changes little between them, except where the wear is too small to
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -234,14 +235,16 @@ class Ageing:
         """(K, rounds): the errors of ⟨θ̂, a⟩ and √(aᵀWa) in the state that the learner held."""
         block, wear = self._block, self._wear
         actions = np.broadcast_to(block.offers.floats, block.batch.actions.shape)
-        states, forms = block.states_before("held", slice(None)), np.empty((2, *actions.shape[:2]))
+        states, forms = (
+            block.states_before("held", slice(None)),
+            np.empty((2, block.lanes, block.lane_width, block.size)),
+        )
         for lane, knots in enumerate(self._knot_of[states]):
-            edges, own = np.flatnonzero(np.diff(knots, prepend=-1, append=-1)), lane if block.disjoint else slice(None)
-            for first, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
-                offered = actions[first:stop, own]
-                found = wear.forms(knots[first], offered.reshape(-1, block.d))
-                forms[:, first:stop, own] = np.reshape(found, (2, *offered.shape[:-1]))
-        u, u_error = np.ascontiguousarray(forms.transpose(0, 2, 1))
+            edges = np.flatnonzero(np.diff(knots, prepend=-1, append=-1)).tolist()
+            for first, stop in pairwise(edges):
+                found = wear.forms(knots[first], block.by_lane(actions)[first:stop, lane].reshape(-1, block.d))
+                forms[:, lane, :, first:stop] = np.reshape(found, (2, stop - first, -1)).mT
+        u, u_error = forms.reshape(2, -1, block.size)
         in_estimate, in_width = score_errors(u, u_error, self._pull(states))
         if block.settings.radius_rule == "theorem":
             in_width += self.radius_share * known(np.sqrt(u))

@@ -2,6 +2,8 @@
 
 from fractions import Fraction
 
+import numpy as np
+
 from linucb_check.allowance.rule import printing_unit, with_rounding
 from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.checks.quantities import Quantities
@@ -44,7 +46,9 @@ def _covers(q: Quantities, rho: Num) -> Comparison:
 @check("hypothesis", "radius", "β_t ≥ ρ_t²", DELTA)
 def radius(q: Quantities) -> Comparison:
     """ρ_t ≤ √β_t"""
-    return q.given(True) if q.settings.radius_rule == "theorem" else _covers(q, q.held_rho)
+    if q.settings.radius_rule == "theorem":  # by construction, and often with equality
+        return Comparison(q.held_rho, q.held_radius, np.ones(1, bool), np.zeros(1, bool))
+    return _covers(q, q.held_rho)
 
 
 @check("hypothesis", "confidence", "e_t ≤ ρ_t", STAR, DELTA)

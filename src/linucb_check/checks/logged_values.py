@@ -12,6 +12,7 @@ from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import RADIUS, Need, check, logged, rule
 from linucb_check.trace.batch import Indices
+from linucb_check.trace.numbers import finite
 
 
 def _printing(q: Quantities, name: str) -> Any:
@@ -102,8 +103,19 @@ def logged_W(q: Quantities) -> Comparison:
 _logged_det = check("implementation", "logged_det", "the logged determinant is D_t", logged("det", "logdet"))
 
 
-def impossible_det(values: Any, facts: Facts) -> Flags:
+def _impossible_det(values: Any, facts: Facts) -> Flags:
     return values <= 0 if facts.settings.printed_digits is None else values < 0
+
+
+def broken_rounds(facts: Facts, id: str) -> dict[int, tuple[str, Any]]:
+    """The rounds of the block in which that check meets a NaN or the like, each with the field and the value."""
+    found: dict[int, tuple[str, Any]] = {}
+    for name in {"logged_det": ("logdet", "det"), "logged_beta": ("beta", "radius")}.get(id, [id[len("logged_") :]]):
+        if (log := facts.batch.logged.get(name)) is not None:
+            values = log.values.reshape(facts.block.size, -1)
+            broken = (~finite(values) | (name == "det" and _impossible_det(values, facts))) & log.present[:, None]
+            found |= {int(t): (name, values[t][broken[t]][0]) for t in np.flatnonzero(broken.any(axis=1))}
+    return found
 
 
 def _log_det(q: Quantities) -> Num:
@@ -115,7 +127,7 @@ def logged_det(q: Quantities) -> Comparison:
     """the logarithms of the logged and the true det"""
     values, broken = q.logged("det")
     broken, share = (
-        broken | impossible_det(values, q.facts),
+        broken | _impossible_det(values, q.facts),
         q.facts.tolerance.share(q.facts.ageing.logdet_error(_held(q))),
     )
     printed_zero = np.zeros_like(broken)

@@ -25,6 +25,10 @@ def _running(of: Callable[["Quantities"], Num], maximum: bool = False) -> Num:
     return cast(Num, Running(of, maximum))
 
 
+def _of(compute: Callable[["Quantities"], Num]) -> Num:
+    return term(compute)
+
+
 class Quantities(Terms):
     def __init__(self, facts: Facts, source: TrueValues, history: History, rounds: Any = slice(None)) -> None:
         self.facts, self.source, self.history, self.rounds = facts, source, history, rounds
@@ -70,20 +74,12 @@ class Quantities(Terms):
         rivals = self.block.offers.rivals
         return values.lead_over(self.chosen, None if rivals is None else rivals[:, self.rounds])
 
-    @term
-    def t(self) -> Num:
-        return self.lift(self.index + (self.block.start + 1.0))
-
-    @term
-    def lam(self) -> Num:
-        return self.lift(self.settings.lam)
+    t = _of(lambda q: q.lift(q.index + (q.block.start + 1.0)))
+    lam = _of(lambda q: q.lift(q.settings.lam))
 
     # Determinants
 
-    @term
-    def log_ratio(self) -> Num:
-        """log(D_t/D_0)"""
-        return self.source.of_states("log_ratio", self.block.states_after(self.rounds)).total()
+    log_ratio = _of(lambda q: q.source.of_states("log_ratio", q.block.states_after(q.rounds)).total())  # log(D_t/D_0)
 
     @term
     def log_growth(self) -> Num:
@@ -103,13 +99,8 @@ class Quantities(Terms):
         prior = self.lift(lam * max(m2**2, star_squared)).sqrt()
         return theorem.rho(prior, self.settings.sigma, self.lift(1 / delta**2).log(), log_ratio)
 
-    @term
-    def rho(self) -> Num:
-        return self._rho("fresh")
-
-    @term
-    def held_rho(self) -> Num:
-        return self._rho("held") if self.block.batched else self.rho
+    rho = _of(lambda q: q._rho("fresh"))
+    held_rho = _of(lambda q: q._rho("held") if q.block.batched else q.rho)
 
     @term
     def allowed_m2(self) -> Fraction:
@@ -156,10 +147,7 @@ class Quantities(Terms):
     # The largest logged radius or β: at least 1 just when B_t is, and free of the root's rounding.
     top_logged_value = _running(lambda q: q.lift(q.facts.radii[q.index + 1]), maximum=True)
 
-    @term
-    def top_radius(self) -> Num:
-        """√B_t"""
-        return self._top_logged_radius if self.settings.radius_rule == "logged" else self.radius
+    top_radius = _of(lambda q: q._top_logged_radius if q.settings.radius_rule == "logged" else q.radius)  # √B_t
 
     # Scores
 
@@ -172,22 +160,10 @@ class Quantities(Terms):
         """⟨θ̂, a⟩ and √(aᵀWa) in the state that the learner held."""
         return self._scores_in("held") if self.block.batched else self._fresh
 
-    @term
-    def scores(self) -> Num:
-        """U_t(a)"""
-        return self._fresh[0] + self._fresh[1] * self.radius
-
-    @term
-    def held_scores(self) -> Num:
-        return self.held[0] + self.held[1] * self.held_radius if self.block.batched else self.scores
-
-    @term
-    def played_score(self) -> Num:
-        return self.scores.pick(self.chosen)
-
-    @term
-    def held_played_score(self) -> Num:
-        return self.held_scores.pick(self.chosen) if self.block.batched else self.played_score
+    scores = _of(lambda q: q._fresh[0] + q._fresh[1] * q.radius)  # U_t(a)
+    held_scores = _of(lambda q: q.held[0] + q.held[1] * q.held_radius if q.block.batched else q.scores)
+    played_score = _of(lambda q: q.scores.pick(q.chosen))
+    held_played_score = _of(lambda q: q.held_scores.pick(q.chosen) if q.block.batched else q.played_score)
 
     def _shortfall(self, freshness: Freshness, scores: Num, played: Num, radius: Num) -> Num:
         return self._over_curved(self._lead(scores), lambda: self._curved_score(freshness, radius) - played)
@@ -202,10 +178,7 @@ class Quantities(Terms):
         estimate, width = map(self.source.adopt, geometry.largest_parts(freshness, self.index))
         return (estimate + radius * width).where(closed_form, enclosed)
 
-    @term
-    def shortfall(self) -> Num:
-        """ε_t"""
-        return self._shortfall("fresh", self.scores, self.played_score, self.radius)
+    shortfall = _of(lambda q: q._shortfall("fresh", q.scores, q.played_score, q.radius))  # ε_t
 
     @term
     def held_shortfall(self) -> Num:
@@ -213,15 +186,8 @@ class Quantities(Terms):
             return self.shortfall
         return self._shortfall("held", self.held_scores, self.held_played_score, self.held_radius)
 
-    @term
-    def slack(self) -> Num:
-        """s_t"""
-        return self._if_accepted("choice", self.shortfall)
-
-    @term
-    def width(self) -> Num:
-        """√u_t"""
-        return self._fresh[1].pick(self.chosen)
+    slack = _of(lambda q: q._if_accepted("choice", q.shortfall))  # s_t
+    width = _of(lambda q: q._fresh[1].pick(q.chosen))  # √u_t
 
     # What needs θ*
 
@@ -237,31 +203,17 @@ class Quantities(Terms):
         in_cone = self.source.adopt(geometry.error_in_cone(self.index)) if self.source.exact else self.error.hull(0)
         return self.error.where(geometry.surrounds_zero[self.rounds], in_cone)
 
-    @term
-    def means(self) -> Num:
-        return self.on_offer(self.source.of_rounds("mean", self.rounds))
-
-    @term
-    def _curved_mean(self) -> Num:
-        return self.source.adopt(self.facts.geometry.best_mean(self.index))
-
-    @term
-    def best_mean(self) -> Num:
-        return self._over_curved(self.means.largest(), lambda: self._curved_mean)
-
-    @term
-    def mean_range(self) -> Num:
-        return self.best_mean + self._over_curved(-self.means.least(), lambda: self._curved_mean)
-
-    @term
-    def played_mean(self) -> Num:
-        return self.means.pick(self.chosen)
+    means = _of(lambda q: q.on_offer(q.source.of_rounds("mean", q.rounds)))
+    _curved_mean = _of(lambda q: q.source.adopt(q.facts.geometry.best_mean(q.index)))
+    best_mean = _of(lambda q: q._over_curved(q.means.largest(), lambda: q._curved_mean))
+    mean_range = _of(lambda q: q.best_mean + q._over_curved(-q.means.least(), lambda: q._curved_mean))
+    played_mean = _of(lambda q: q.means.pick(q.chosen))
 
     @term
     def regret(self) -> Num:
         """r_t"""
         lead = self._lead(self.means)
-        if isinstance(lead, Interval) and not self.block.disjoint and (near := (lead.lo == 0) & (lead.hi > 0)).any():
+        if isinstance(lead, Interval) and self.block.lanes == 1 and (near := (lead.lo == 0) & (lead.hi > 0)).any():
             # A copy of the played action ties with it exactly, which intervals cannot see.
             lead = self.means.lead_over(self.chosen, self.block.offers.rivals_without_copies(near))
         return self._over_curved(lead, lambda: self._curved_mean - self.played_mean)

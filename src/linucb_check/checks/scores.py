@@ -22,7 +22,7 @@ def sizes(q: Quantities) -> Num:
 def are_sharp(q: Quantities, share: float) -> bool:
     """Whether rounding surely explains less than that share of any score's size. Sound float64 runs stop here."""
     widths, updates = q.held[1].bounds().hi, q.facts.ageing.updates[_states(q)]
-    widths = widths if q.block.disjoint else widths.max(axis=0)
+    widths = widths.reshape(q.block.lanes, q.block.lane_width, -1).max(axis=1)
     return q.facts.ageing.scores_are_sharp(share, float(np.sqrt((widths * widths * updates).max())))
 
 

@@ -18,6 +18,10 @@ def term(compute: Callable[[Any], T]) -> T:
     return cast(T, cached_property(compute))
 
 
+def _of(compute: Callable[["Terms"], Num]) -> Num:
+    return term(compute)
+
+
 class Terms:
     d: int
     t: Num
@@ -46,51 +50,17 @@ class Terms:
     total_slack: Num
     potential: Num  # Σ min{1, u}
 
-    @term
-    def top_beta(self) -> Num:
-        return self.top_radius * self.top_radius
-
-    @term
-    def clipped_u(self) -> Num:
-        """min{1, u_t}"""
-        return (self.width * self.width).minimum(1)
-
-    @term
-    def double_bonus(self) -> Num:
-        """2√β_t√u_t"""
-        return 2 * self.radius * self.width
-
-    @term
-    def net_regret(self) -> Num:
-        """r̃_t"""
-        return (self.regret - self.slack).maximum(0)
+    top_beta = _of(lambda q: q.top_radius * q.top_radius)
+    clipped_u = _of(lambda q: (q.width * q.width).minimum(1))  # min{1, u_t}
+    double_bonus = _of(lambda q: 2 * q.radius * q.width)  # 2√β_t√u_t
+    net_regret = _of(lambda q: (q.regret - q.slack).maximum(0))  # r̃_t
 
     def _root_bound(self, logarithm: Num) -> Num:
         return (8 * self.t * self.top_beta * logarithm).sqrt()
 
-    @term
-    def potential_bound(self) -> Num:
-        """S_t + 2√(t·B_t·Σ min{1, u})"""
-        return self.total_slack + self._root_bound(self.potential / 2)
-
-    @term
-    def bare_regret_bound(self) -> Num:
-        """The theorem's own, without S_t."""
-        return self._root_bound(self.log_ratio)
-
-    @term
-    def regret_bound(self) -> Num:
-        return self.total_slack + self.bare_regret_bound
-
-    @term
-    def trace_bound(self) -> Num:
-        """d·log(1 + tL²/(dλ))"""
-        return self.d * (1 + self.t * self.L_squared / (self.d * self.lam)).log()
-
-    @term
-    def bare_final_bound(self) -> Num:
-        return self._root_bound(self.trace_bound)
-
-    @term
-    def final_bound(self) -> Num:
-        return self.total_slack + self.bare_final_bound
+    potential_bound = _of(lambda q: q.total_slack + q._root_bound(q.potential / 2))  # S_t + 2√(t·B_t·Σ min{1, u})
+    bare_regret_bound = _of(lambda q: q._root_bound(q.log_ratio))  # The theorem's own, without S_t.
+    regret_bound = _of(lambda q: q.total_slack + q.bare_regret_bound)
+    trace_bound = _of(lambda q: q.d * (1 + q.t * q.L_squared / (q.d * q.lam)).log())  # d·log(1 + tL²/(dλ))
+    bare_final_bound = _of(lambda q: q._root_bound(q.trace_bound))
+    final_bound = _of(lambda q: q.total_slack + q.bare_final_bound)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from linucb_check.cli.settings import NUMBER, Command, JsonLike
+from linucb_check.cli.settings import NUMBER, JsonLike, stacked
 from linucb_check.errors import InputError
 from linucb_check.system.loading import load_callable
 
@@ -30,10 +30,7 @@ _BANDIT = [
 ]
 
 
-def bandit_options(command: Command) -> Command:
-    for option in reversed(_BANDIT):
-        command = option(command)
-    return command
+bandit_options = stacked(_BANDIT)
 
 
 @contextmanager

@@ -4,16 +4,14 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from linucb_check.cli.settings import NUMBER
+from linucb_check.cli.settings import NUMBER, stacked
 
 if TYPE_CHECKING:
     from linucb_check.report.report import Report
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS = {
     "arithmetic": click.option(
@@ -38,19 +36,12 @@ _OPTIONS = {
 }
 
 
-def audit_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS.values()):
-        command = option(command)
-    return command
-
-
-def judging_options(command: Command) -> Command:
-    """Only those that change what a check demands."""
-    return _OPTIONS["rtol"](_OPTIONS["ties"](command))
+audit_options = stacked(_OPTIONS.values())
+judging_options = stacked([_OPTIONS["ties"], _OPTIONS["rtol"]])  # those that change what a check demands
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those for `audit`, and those for `open_trace`."""
+    """Those for `audit`, and those for `read_trace`."""
     return {k: options[k] for k in _OPTIONS}, {k: value for k, value in options.items() if k not in _OPTIONS}
 
 

@@ -1,14 +1,12 @@
 """The flags that say what a trace is and how to read it, for every command that takes one."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any, TypeVar
 
 import click
 
 from linucb_check.errors import InputError
-
-if TYPE_CHECKING:
-    from linucb_check.formats import Trace
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -89,15 +87,9 @@ _READING = [
 ]
 
 
-def trace_options(command: Command) -> Command:
-    """Add the flags. The command collects them as `**options`, for `open_trace`."""
-    for option in reversed(_SETTINGS + _READING):
-        command = option(command)
-    return command
+def stacked(options: Iterable[Callable[[Any], Any]]) -> Callable[[Command], Command]:
+    """Many options as one decorator."""
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(list(options)), command)
 
 
-def open_trace(path: str, **options: Any) -> "Trace":
-    """The trace at `path`, or on standard input for "-". An option that is None was not given."""
-    from linucb_check.formats import read_trace
-
-    return read_trace(path, **options)
+trace_options = stacked(_SETTINGS + _READING)  # the keywords of `read_trace`; None stands for one not given

@@ -130,7 +130,7 @@ class Variant:
             if (value := getattr(settings, name)) is not None
         }
         return cls(
-            disjoint=settings.model == "disjoint",
+            disjoint=settings.has_arms,
             dtype="float32" if settings.dtype == "float32" else "float64",
             intercept=settings.intercept,
             rule=settings.radius_rule,

@@ -63,7 +63,7 @@ class InBatch(Generic[A]):
             queries.answer(states, weights)
         measured = Measurements.of(arithmetic, gram, proposal, weights[:, :-1])
         if self._star is not None:
-            star = self._star[:, self._block.lane_of_state[states]] if self._block.disjoint else self._star[:, :1]
+            star = self._star[:, self._block.lane_of_state[states]] if self._block.lanes > 1 else self._star[:, :1]
             z = proposal.theta - star
             sizes = (weighted_size(arithmetic, measured.s, vector) for vector in (z, star))
             self._distances.append([rough(form(arithmetic, gram[:-1, :-1], z)), *sizes])

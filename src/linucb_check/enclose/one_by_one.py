@@ -154,9 +154,11 @@ class OneByOne:
 
     def _groups(self, t: int) -> list[tuple[int, Any]]:
         """The round's actions as small matrices, each with its lane."""
-        actions, disjoint = self.block.batch.actions[t], self.block.disjoint
-        step = 1 if disjoint else _ROWS_IN_A_PRODUCT
-        return [(k if disjoint else 0, self._matrix(actions[k : k + step])) for k in range(0, len(actions), step)]
+        lanes, firsts = (
+            self.block.by_lane(self.block.batch.actions)[t],
+            range(0, self.block.lane_width, _ROWS_IN_A_PRODUCT),
+        )
+        return [(lane, self._matrix(own[k : k + _ROWS_IN_A_PRODUCT])) for lane, own in enumerate(lanes) for k in firsts]
 
     def _means(self, t: int) -> list[Any]:
         return [mean for lane, A in self._groups(t) for mean in (A * self.star(lane)).entries()]

@@ -17,10 +17,10 @@ class Queries(Generic[A]):
         self.states = block.states_before(freshness, rounds).ravel()
         self._order = np.argsort(self.states, kind="stable")
         self._sorted_states = self.states[self._order]
-        width = 1 if block.disjoint else block.batch.actions.shape[1]
+        width = block.lane_width
         self._step = max(16, 4 * arithmetic.cells // ((width + block.d) * (block.d + 1)))
         self.estimate, self.variance = np.empty((2, width, len(self.states)))
-        # The played action's aᵀYa, kept to full precision. When disjoint, each lane's.
+        # The played action's aᵀYa, kept to full precision. Of the other lanes, any action's.
         self.played = arithmetic.lift(np.zeros(len(self.states)))
 
     def answer(self, states: Indices, weights: A) -> None:
@@ -32,10 +32,8 @@ class Queries(Generic[A]):
             queries, position = self._order[part], np.searchsorted(states, self._sorted_states[part])
             lanes, columns = np.divmod(queries, len(self._rounds))
             rounds, where, run = self._rounds[columns], _as_slice(queries), _as_slice(position)
-            if self._block.disjoint:
-                vectors, played = batch.actions[rounds, lanes][:, None], np.zeros_like(rounds)
-            else:
-                vectors, played = batch.actions[_as_slice(rounds)], batch.chosen[rounds]
+            by_lane, played = self._block.by_lane(batch.actions), batch.chosen[rounds] % self._block.lane_width
+            vectors = by_lane[_as_slice(rounds), 0] if self._block.lanes == 1 else by_lane[rounds, lanes]
             offers = arithmetic.lift(vectors.transpose(1, 2, 0))
             images = arithmetic.product(
                 offers, weights[..., run] if run is not position else arithmetic.take(weights, run)

@@ -8,11 +8,11 @@ import numpy as np
 from linucb_check.arithmetic.comparison import Comparison, Num, entry_at
 from linucb_check.checks import Check, Claim
 from linucb_check.checks.choice import choice, choice_in_a_curved_set, first_of_ties
-from linucb_check.checks.logged_values import impossible_det
+from linucb_check.checks.logged_values import broken_rounds
 from linucb_check.checks.quantities import Quantities
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.premises import SLACK, Standing
-from linucb_check.trace.numbers import finite, shown
+from linucb_check.trace.numbers import shown
 
 _FLOOR_HINT = (
     " Here ρ_t < 1, and the theorem's rule raises the radius to 1. If the code leaves that floor out, log its"
@@ -62,22 +62,10 @@ def _better_action(q: Quantities, column: int) -> str:
     return f" A better action is [{', '.join(f'{float(x):.9g}' for x in action)}]."
 
 
-def _broken_value(audit: BlockAudit, check: Check, index: int) -> str | None:
-    names = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
-    for name in names.get(check.id, (check.id.removeprefix("logged_"),)):
-        log = audit.facts.batch.logged.get(name)
-        if log is not None and log.present[index]:
-            values = log.values[index : index + 1].ravel()
-            broken = ~finite(values) | (name == "det" and impossible_det(values, audit.facts))
-            if broken.any():
-                return f"the logged {name} holds {shown(values[broken][0])}: the audited code broke down."
-    return None
-
-
 def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
     prefix = f"In round {audit.block.start + index + 1} "
-    if check.id.startswith("logged_") and (broken := _broken_value(audit, check, index)):
-        return Failure(prefix + broken, {})
+    if broken := broken_rounds(audit.facts, check.id).get(index):
+        return Failure(f"{prefix}the logged {broken[0]} holds {shown(broken[1])}: the audited code broke down.", {})
     if (witness := _witness(audit, check, index)) is None:
         return Failure(f"{prefix}{check.statement} is false in exact arithmetic.", {})
     claim, q, comparison, column = witness

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Flags, Num
+from linucb_check.arithmetic.comparison import Flags
 from linucb_check.checks.quantities import Quantities
-from linucb_check.checks.registry import EVERY_OFFER, RADIUS, STAR, Need
+from linucb_check.checks.registry import EVERY_OFFER, RADIUS
+from linucb_check.checks.series import SERIES
 from linucb_check.enclose.ladder import climb
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.history import RereadHistory
@@ -17,22 +18,18 @@ from linucb_check.trace.batch import Indices
 Ends = tuple[float, float]
 
 VALUE_WIDTH = 1e-6  # of max{1, |value|}
-_VALUES: dict[str, tuple[Callable[[Quantities], Num], tuple[Need, ...]]] = {
-    "log_det_ratio": (lambda q: q.log_ratio, ()),
-    "regret": (lambda q: q.total_regret, (STAR, EVERY_OFFER)),
-    "regret_bound": (lambda q: q.regret_bound, (RADIUS, EVERY_OFFER)),
-    "final_bound": (lambda q: q.final_bound, (RADIUS, EVERY_OFFER)),
-    "regret_certificate": (lambda q: q.regret_certificate, (RADIUS, EVERY_OFFER)),
-    "slack": (lambda q: q.total_slack, (RADIUS, EVERY_OFFER)),
+_VALUES = {
+    name: SERIES[name] for name in ("log_det_ratio", "regret", "regret_bound", "final_bound", "regret_certificate")
 }
+_VALUES["slack"] = SERIES["total_slack"]
 
 
 def running_values(audit: BlockAudit) -> dict[str, Ends]:
     """After this block. Reading them in every block is what carries their sums along."""
     if audit.meeting([RADIUS]) is not None:
         _ = audit.q.top_radius
-    names = (name for name, (_, needs) in _VALUES.items() if audit.meeting(needs) is not None)
-    last = {name: _VALUES[name][0](audit.q)[-1].bounds() for name in names}
+    given = (name for name, series in _VALUES.items() if audit.meeting(series.needs) is not None)
+    last = {name: _VALUES[name].read(audit.q)[-1].bounds() for name in given}
     return {name: (max(0.0, float(value.lo)), float(value.hi)) for name, value in last.items()}
 
 
@@ -51,7 +48,7 @@ def final_values(
 
     A wide value is worked out again, at rising precision for as long as that helps.
     """
-    names = [name for name in found if audit.facts.offered_so_far[-1] or EVERY_OFFER not in _VALUES[name][1]]
+    names = [name for name in found if audit.facts.offered_so_far[-1] or EVERY_OFFER not in _VALUES[name].needs]
     (low, high), failures = np.array([found[name] for name in names]).T, np.zeros(len(names))
 
     def are_done() -> Flags:
@@ -59,7 +56,7 @@ def final_values(
 
     def narrow(q: Quantities, wide: Indices) -> Flags:
         for i in wide.tolist():
-            width, finer = high[i] - low[i], _VALUES[names[i]][0](q).bounds()
+            width, finer = high[i] - low[i], _VALUES[names[i]].read(q).bounds()
             low[i], high[i] = max(low[i], finer.lo.item()), min(high[i], finer.hi.item())
             failures[i] += width / 2 < high[i] - low[i] < math.inf
         return are_done()[wide]

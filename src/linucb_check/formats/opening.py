@@ -9,6 +9,7 @@ from typing import IO, Any, cast
 
 from linucb_check.errors import InputError
 from linucb_check.formats.file import File
+from linucb_check.formats.npz import Archive
 from linucb_check.formats.text import starts_like_json, text_blocks
 from linucb_check.system.files import atomic_write, refuse_existing
 from linucb_check.trace import limits
@@ -127,8 +128,6 @@ def _open(file: File, name: str, table: dict[str, Any], whole_rounds: bool) -> S
     if not magic:
         raise InputError("the file is empty, so there are no rounds.")
     if magic == b"PK\x03\x04" or _suffix(name) == ".npz":
-        from linucb_check.formats.npz import Archive
-
         _refuse_table_options(table)
         return Archive(file)
     if magic == b"PAR1" or _suffix(name) == ".parquet":

@@ -54,12 +54,12 @@ class Block:
     def __init__(self, batch: Batch, settings: Settings, anchors: list[Anchor], stale: list[Anchor]) -> None:
         """`stale` holds the lanes at the learner's last refresh, when that is older than `anchors`."""
         self.batch, self.settings, self.start, self.size = batch, settings, batch.start, len(batch)
-        self.disjoint = settings.model == "disjoint"
         self.lanes, self.anchors = len(anchors), anchors + stale
+        self.lane_width = batch.actions.shape[1] // self.lanes  # the actions that one lane scores, which lie together
         self.d = batch.actions.shape[-1]
         self.offers = Offers(batch, settings)
         rounds = np.arange(self.size)
-        self.lane = batch.chosen if self.disjoint else np.zeros(self.size, np.intp)
+        self.lane = batch.chosen // self.lane_width
 
         # The states of lane k are starts[k]..starts[k+1]−1, the first being its anchor.
         self.starts = np.cumsum(np.r_[0, np.bincount(self.lane, minlength=len(self.anchors)) + 1])
@@ -89,6 +89,10 @@ class Block:
     def __setstate__(self, state: dict[str, Any]) -> None:
         batch = replace(state["batch"], actions=np.broadcast_to(state["batch"].actions, state["offers"]))
         vars(self).update(state, batch=batch, offers=Offers(batch, state["settings"]))
+
+    def by_lane(self, actions: Numbers) -> Numbers:
+        """(rounds, K, d) as (rounds, lanes, lane_width, d), without a copy."""
+        return actions[:, None] if self.lanes == 1 else actions[:, :, None]
 
     @property
     def dimension(self) -> int:

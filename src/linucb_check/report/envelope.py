@@ -4,60 +4,32 @@ The numbers here are for drawing. No verdict rests on them.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.checks.quantities import Quantities
-from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
+from linucb_check.checks.logged_values import broken_rounds
+from linucb_check.checks.series import SERIES
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.trace.batch import Indices
-from linucb_check.trace.numbers import finite
 
 _KEPT_WHOLE = 16_384  # rounds. Keeping so few arrays is cheaper than reducing them
 _SPANS = 1024
 
-
-@dataclass(frozen=True)
-class _Series:
-    read: Callable[[Quantities], Num]
-    needs: tuple[Need, ...] = ()
-    rising: bool = False  # it never falls, so a span's last value is enough
-
-
-_SUMMED = (RADIUS, EVERY_OFFER)
-_SERIES = {
-    "potential": _Series(lambda q: q.potential, rising=True),
-    "log_ratio": _Series(lambda q: q.log_ratio, rising=True),
-    "trace_bound": _Series(lambda q: q.trace_bound, rising=True),
-    "rho": _Series(lambda q: q.rho, (DELTA,), rising=True),
-    "error": _Series(lambda q: q.error, (STAR, RADIUS)),
-    "radius": _Series(lambda q: q.radius, (RADIUS,)),
-    "double_bonus": _Series(lambda q: q.double_bonus, (RADIUS,)),
-    "slack": _Series(lambda q: q.slack, (RADIUS, OFFER)),
-    "regret": _Series(lambda q: q.regret, (STAR, OFFER, RADIUS)),
-    "total_regret": _Series(lambda q: q.total_regret, (STAR, EVERY_OFFER), rising=True),
-    "total_squared_regret": _Series(lambda q: q.total_squared_regret, (STAR, *_SUMMED), rising=True),
-    "total_slack": _Series(lambda q: q.total_slack, _SUMMED, rising=True),
-    "top_radius": _Series(lambda q: q.top_radius, _SUMMED, rising=True),
-    "regret_bound": _Series(lambda q: q.regret_bound, _SUMMED, rising=True),
-    "final_bound": _Series(lambda q: q.final_bound, _SUMMED, rising=True),
-    "regret_certificate": _Series(lambda q: q.regret_certificate, _SUMMED, rising=True),
-}
-_BANDS = ("error", "double_bonus", "regret")  # their least values are kept too
-_LOGGED_AS = {"logged_det": ("det", "logdet"), "logged_beta": ("radius", "beta")}
+_BANDS = ("estimate_error", "double_bonus", "round_regret")  # their least values are kept too
+_NOT_DRAWN = ("width", "played_score", "shortfall")
 
 
 @dataclass(frozen=True)
 class Spans:
     """Consecutive spans of rounds. A value is NaN in a span where the trace cannot give it.
 
-    The keys are the names in `_SERIES`; `conditioning`; and each implementation check's id, for its
+    The keys are the names in `SERIES`; `conditioning`; and each implementation check's id, for its
     error as a share of the entry's size, with `ID_tolerance` for the share allowed.
     """
 
@@ -81,9 +53,9 @@ class Envelope:
         firsts = np.arange(0, size, step)
         lasts = firsts if step == 1 else np.minimum(firsts + step, size) - 1
         spans = Spans(start + 1 + lasts, {}, {}, {})
-        for name, values, rising in chain(_quantities(audit), _errors(audit, None if step == 1 else lasts)):
+        for name, values in chain(_quantities(audit), _errors(audit, None if step == 1 else lasts)):
             whole = step == 1 or not values.ndim
-            spans.high[name] = values if whole else values[lasts] if rising else np.fmax.reduceat(values, firsts)
+            spans.high[name] = values if whole else np.fmax.reduceat(values, firsts)
             if name in _BANDS:
                 spans.low[name] = values if whole else np.fmin.reduceat(values, firsts)
         self._ids = list(audit.checks.reported)
@@ -118,15 +90,15 @@ def _firsts(ascending: Indices) -> Indices:
     return np.flatnonzero(np.diff(ascending, prepend=-1))
 
 
-def _quantities(audit: BlockAudit) -> Iterator[tuple[str, Any, bool]]:
-    """Each name, its value in each round, and whether it never falls. The checks have computed nearly all already."""
-    for name, series in _SERIES.items():
-        if (rounds := audit.meeting(series.needs)) is not None:
-            values, everywhere = series.read(audit.q).bounds().hi, np.count_nonzero(rounds) == audit.block.size
-            yield name, values if everywhere else np.where(rounds, values, np.nan), everywhere and series.rising
+def _quantities(audit: BlockAudit) -> Iterator[tuple[str, Any]]:
+    """The checks have computed nearly all of them already."""
+    for name, series in SERIES.items():
+        if name not in _NOT_DRAWN and (rounds := audit.meeting(series.needs)) is not None:
+            values = series.read(audit.q).bounds().hi
+            yield name, values if rounds.all() else np.where(rounds, values, np.nan)
 
 
-def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, Any, bool]]:
+def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, Any]]:
     size, checks = audit.block.size, audit.checks.all
     judged = [id for id in audit.outcomes if checks[id].group == "implementation"]
     for id in judged:
@@ -143,11 +115,11 @@ def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, An
                 )
         worst = np.fmax.reduce(errors)
         if np.count_nonzero(outcome.fails):
-            worst[broken_rounds(audit, id)] = np.inf
-        yield id, worst, False
-        yield f"{id}_tolerance", np.fmax.reduce(tolerances), False
+            worst[list(broken_rounds(audit.facts, id))] = np.inf
+        yield id, worst
+        yield f"{id}_tolerance", np.fmax.reduce(tolerances)
     if judged:
-        yield "conditioning", audit.facts.ageing.conditioning, False
+        yield "conditioning", audit.facts.ageing.conditioning
 
 
 def _relative_error(comparison: Comparison, logged: bool, sample: Indices | None, rounds: int) -> FloatArray:
@@ -168,13 +140,3 @@ def _relative_error(comparison: Comparison, logged: bool, sample: Indices | None
 
 def _largest(values: FloatArray) -> FloatArray:
     return values if values.ndim < 2 else np.fmax.reduce(values.reshape(-1, values.shape[-1]))
-
-
-def broken_rounds(audit: BlockAudit, id: str) -> Indices:
-    """The rounds of the block in which that check met a logged NaN or infinity, and so has no error to give."""
-    failing = audit.outcomes[id].fails.nonzero()[0]
-    broken = np.zeros(len(failing), bool)
-    for name in _LOGGED_AS.get(id, (id.removeprefix("logged_"),)):
-        if (log := audit.facts.batch.logged.get(name)) is not None:
-            broken |= ~finite(log.values[failing]).all(axis=tuple(range(1, log.values.ndim)))
-    return failing[broken]

@@ -40,5 +40,7 @@ def exact_state(trace: Run, round: int, arm: int | None = None) -> State:
         gram = block.anchors_at(done)[lane].ridged.fractions()
         V, b = gram[:-1, :-1], gram[:-1, -1]
         g = gauss_jordan(V)
-        return State(round, lane if block.disjoint else None, V, b, g.inverse, g.inverse @ b, g.det, g.pivots, g.sign)
+        return State(
+            round, lane if block.settings.has_arms else None, V, b, g.inverse, g.inverse @ b, g.det, g.pivots, g.sign
+        )
     raise InputError(f"there is no round {round}: the trace has {block.start + block.size:,} rounds")

@@ -138,7 +138,7 @@ class _Offer:
 
     def played(self) -> tuple[Numbers, Indices, Indices]:
         """The padded actions, how many each round has, and the index played."""
-        chunk, count, disjoint = self.chunk, self.count, self.layout.settings.model == "disjoint"
+        chunk, count, disjoint = self.chunk, self.count, self.layout.settings.has_arms
         actions, chosen, indexed = self._actions(), chunk.filled("chosen", 0), chunk.has("chosen")
         if disjoint:
             _refuse(~indexed & ~self.offered, "chosen is missing. The disjoint model needs the arm played.")

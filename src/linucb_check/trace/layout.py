@@ -41,7 +41,7 @@ class Layout:
         return (self.width,) * {"V": 2, "W": 2, "b": 1, "theta": 1}.get(field, 0)
 
     def check_set(self, action_set: ActionSet) -> ActionSet:
-        if self.settings.model == "disjoint":
+        if self.settings.has_arms:
             raise InputError("a compact set needs the shared model, not the disjoint one")
         if self.settings.intercept != "none" and action_set.kind in ("ball", "ellipsoid"):
             raise InputError(f"an intercept cannot be added to the {action_set.kind}; only to a box or a polytope")

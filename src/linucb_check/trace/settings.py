@@ -33,6 +33,11 @@ class Settings:
     printed_digits: int | None = None  # the log was printed with this many digits (%.6f or %.6g: 6)
 
     @property
+    def has_arms(self) -> bool:
+        """Whether an index names an arm with a model of its own, and not just a place in the round's offer."""
+        return self.arms is not None
+
+    @property
     def lanes(self) -> int:
         """How many d×d models there are: one when shared, or one for each arm."""
         return self.arms or 1

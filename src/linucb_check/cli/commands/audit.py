@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from linucb_check.cli.options import audit_options, echo, progress_bar, show, split_options
-from linucb_check.cli.settings import open_trace, trace_options
+from linucb_check.cli.settings import trace_options
 from linucb_check.errors import InputError
 
 if TYPE_CHECKING:
@@ -71,8 +71,9 @@ def command(
             run_sweep(paths, scheduler=scheduler, jobs=jobs, as_json=as_json, audit_options=how, trace_options=reading)
         )
     from linucb_check.auditing import audit
+    from linucb_check.formats import read_trace
 
-    trace = open_trace(paths[0], **reading)
+    trace = read_trace(paths[0], **reading)
     if files:
         _refuse_outputs(files, force, trace)
     passes = (3 if how["arithmetic"] == "all" else 1) + bool(rounds_out)

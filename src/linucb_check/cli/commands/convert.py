@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from linucb_check.cli.settings import open_trace, trace_options
+from linucb_check.cli.settings import trace_options
 
 
 @click.command("convert", short_help="Write a trace in another format, losing nothing.")
@@ -18,10 +18,11 @@ def command(source: str, target: str, force: bool, **options: Any) -> None:
     OUT ends in .jsonl, .npz, .parquet, .csv or .tsv, and .gz may follow the text formats. A format that cannot hold
     the trace exactly is refused.
     """
+    from linucb_check.formats import read_trace
     from linucb_check.formats.opening import writer_for
 
     writer_for(target, force)
-    trace = open_trace(source, **options)
+    trace = read_trace(source, **options)
     trace.write(target, overwrite=force)
     for note in trace.notes:
         click.echo(note, err=True)

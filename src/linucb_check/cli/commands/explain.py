@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from linucb_check.cli.options import echo, judging_options
-from linucb_check.cli.settings import open_trace, trace_options
+from linucb_check.cli.settings import trace_options
 
 
 def _with_round_column(command: click.Command) -> click.Command:
@@ -27,6 +27,7 @@ def command(path: str, number: int, size: int, rtol: Any, ties: str, **reading: 
     The exit code is 0 whether or not the round's checks hold.
     """
     from linucb_check.auditing import checked_rtol
+    from linucb_check.formats import read_trace
     from linucb_check.report.views.explain import explain
 
-    echo(explain(open_trace(path, **reading), number, size=size, rtol=checked_rtol(rtol), ties=ties))
+    echo(explain(read_trace(path, **reading), number, size=size, rtol=checked_rtol(rtol), ties=ties))

@@ -10,6 +10,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from linucb_check.auditing import audit
 from linucb_check.errors import InputError
 from linucb_check.experiments.sweeps.outcome import Outcome, count_statuses, describe_counts
 from linucb_check.experiments.sweeps.share import Share
@@ -104,8 +105,6 @@ def audit_many(
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
     """Refuse, once, what would be wrong for any file."""
-    from linucb_check.auditing import audit
-
     how = {name: options[name] for name in _AUDIT_OPTIONS if name in options}
     audit(Trace(action=[[1]], reward=[0], lam=1, alpha=1), **how)  # one round, to try the options on
     reading = {
@@ -123,8 +122,6 @@ class _File:
 
 
 def _audit_file(options: dict[str, Any], file: _File) -> Outcome:
-    from linucb_check.auditing import audit
-
     return Outcome.of(file.name, audit(file.path, jobs=1, **options))
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-if TYPE_CHECKING:
-    from linucb_check.report.report import Report
+from linucb_check.report.report import Report
 
 STATUSES = ("pass", "fail", "inconclusive", "error")
 
@@ -23,7 +22,7 @@ class Outcome:
     explain: str | None = None  # the command that shows the first violation
 
     @classmethod
-    def of(cls, name: str, report: "Report") -> Self:
+    def of(cls, name: str, report: Report) -> Self:
         delta = report.trace.settings.delta
         violated = {id: check.first_round for id, check in report.checks.items() if check.verdict == "violated"}
         first = min((check.first_round or 1 for check in report.problems), default=None) if report.exit_code else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
+from linucb_check.auditing import audit
 from linucb_check.errors import CannotTellError, InputError
 from linucb_check.experiments.simulation.options import whole
 from linucb_check.experiments.simulation.simulating import DEFAULT_DELTA, simulate
@@ -83,8 +84,6 @@ def coverage(
 
 
 def _audit_run(options: dict[str, Any], seed: int) -> Outcome:
-    from linucb_check.auditing import audit
-
     return Outcome.of(f"seed {seed}", audit(simulate(seed=seed, **options), jobs=1, diagnose=False))
 
 

@@ -26,7 +26,7 @@ _CSV_CELLS = 2**17
 def _labels(trace: Run, uses: dict[str, FieldUse]) -> list[str] | None:
     """The labels that stand in `chosen`, where it names an arm and not a place in the round's own actions."""
     standing = trace.layout.actions is not None and "actions" not in uses
-    if trace.arm_labels and (trace.settings.model == "disjoint" or standing):
+    if trace.arm_labels and (trace.settings.has_arms or standing):
         declared_arms(trace.arm_labels, escaped=False)  # they must read back apart
         return trace.arm_labels
     return None
@@ -96,7 +96,7 @@ def write_tsv(trace: Run, file: IO[bytes]) -> None:
 
 def _column_names(trace: Run, rounds: int, uses: dict[str, FieldUse]) -> dict[str, list[str]]:
     offers = [name for name in _OFFERS if name in uses]
-    disjoint, long = trace.settings.model == "disjoint", "actions" in uses
+    disjoint, long = trace.settings.has_arms, "actions" in uses
     cause = None
     if len(offers) > 1 or any(uses[name].rounds < rounds for name in offers) or (long and "action_set" in uses):
         cause = "its rounds do not all describe their actions in one way"

@@ -28,10 +28,10 @@ def chain(spans: Spans) -> list[Link]:
     t, known = spans.last_round, spans.high
     links = []
     with np.errstate(all="ignore"):
-        if "total_regret" in known:
-            links.append(Link("regret", "R_t", "What the run really lost", known["total_regret"]))
-        if "total_squared_regret" in known:
-            values = np.sqrt(t * known["total_squared_regret"])
+        if "regret" in known:
+            links.append(Link("regret", "R_t", "What the run really lost", known["regret"]))
+        if "squared_regret" in known:
+            values = np.sqrt(t * known["squared_regret"])
             links.append(Link("√(t·Σr²)", "√(t·Σr²)", "Cauchy–Schwarz: as if all rounds lost alike", values))
         if "regret_bound" in known:
             values = known["total_slack"] + 2 * known["top_radius"] * np.sqrt(t * known["potential"])

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import matplotlib.style
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from matplotlib.figure import Figure
 
 from linucb_check.engine.findings import Verdict
 from linucb_check.report.envelope import Spans
 from linucb_check.report.result import Result
-from linucb_check.report.views import meanings, wording
+from linucb_check.report.views import meanings, plots, wording
 from linucb_check.report.views.chain import losses
 from linucb_check.report.views.outputs import HTML_START
 
@@ -62,10 +64,6 @@ def _templates() -> Environment:
 
 
 def _plot(name: str, spans: Spans, report: Result) -> _Plot:
-    from matplotlib.figure import Figure
-
-    from linucb_check.report.views import plots
-
     width, height = plots.PANEL_INCHES[0], 2.35
     left = 0.62
     if name == "failures":
@@ -85,10 +83,6 @@ def _plot(name: str, spans: Spans, report: Result) -> _Plot:
 
 
 def _plots(report: Result) -> dict[str, Any]:
-    import matplotlib.style
-
-    from linucb_check.report.views import plots
-
     spans = report.envelope.spans(plots.SPANS)
     names = plots.available(spans)
     with matplotlib.style.context(["default", _STYLE]):

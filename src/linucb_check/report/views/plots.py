@@ -120,7 +120,7 @@ def _round_regret(axes: Axes, spans: Spans, report: Result) -> None:
     if np.nanmax(bonus[:8], initial=0) > 30 * np.nanmax(bonus[-8:], initial=0) > 0:  # or all but the start looks flat
         logarithmic(axes)
     _band(axes, spans, "double_bonus", "2√βₜ√uₜ", BLUE)
-    _band(axes, spans, "regret", "rₜ", BLACK)
+    _band(axes, spans, "round_regret", "rₜ", BLACK)
     if "slack" in spans.high and (spans.high["slack"] > 1e-4 * bonus).any():
         _series(axes, spans, "slack", "slack sₜ", _GREY, "--")
 
@@ -129,12 +129,12 @@ def _confidence(axes: Axes, spans: Spans, report: Result) -> None:
     _series(axes, spans, "rho", "ρₜ", BLUE)
     if "radius" in spans.high and not np.array_equal(spans.high["radius"], spans.high.get("rho", ())):
         _series(axes, spans, "radius", "√βₜ", ORANGE, "--")
-    _band(axes, spans, "error", "eₜ", BLACK)
+    _band(axes, spans, "estimate_error", "eₜ", BLACK)
 
 
 def _potential(axes: Axes, spans: Spans, report: Result) -> None:
     _line(axes, spans, 2 * spans.high["trace_bound"].clip(max=_LARGEST), "2·trace bound", PURPLE)
-    _line(axes, spans, 2 * spans.high["log_ratio"].clip(max=_LARGEST), "2·log(Dₜ/D₀)", BLUE)
+    _line(axes, spans, 2 * spans.high["log_det_ratio"].clip(max=_LARGEST), "2·log(Dₜ/D₀)", BLUE)
     _series(axes, spans, "potential", "Σmin{1, u}", BLACK)
 
 
@@ -163,7 +163,7 @@ PANELS = {
         "The regret, where θ* is known, and the proof's bounds, which include the slack S_t. They and the certificate "
         "Σ(ε + 2√β√u) bound the regret only where their premises hold.",
         _regret,
-        ("total_regret", "regret_bound"),
+        ("regret", "regret_bound"),
         "the offered actions, and `theta_star` or a radius",
         ("cauchy_schwarz", "regret_bound", "final_bound"),
     ),
@@ -180,7 +180,7 @@ PANELS = {
         "The estimate's error and the radius",
         "While e_t is under the radius, the true parameter lies in the confidence set.",
         _confidence,
-        ("error", "rho"),
+        ("estimate_error", "rho"),
         "`theta_star` or `delta`",
         ("radius", "confidence", "beta_monotone", "containment", "optimism", "lower_bound"),
     ),

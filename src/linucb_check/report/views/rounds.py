@@ -8,45 +8,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 
 from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.arithmetic.floats import nearest_floats
 from linucb_check.checks import Check, Claim, registered
-from linucb_check.checks.quantities import Quantities
-from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
+from linucb_check.checks.logged_values import broken_rounds
+from linucb_check.checks.registry import DELTA, RADIUS, STAR
+from linucb_check.checks.series import SERIES
 from linucb_check.enclose.ladder import RUNGS, ladder_for
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.findings import Verdict
 from linucb_check.engine.passes import one_pass
 from linucb_check.errors import InputError
-from linucb_check.report.envelope import broken_rounds
 from linucb_check.report.result import Result
 from linucb_check.report.views.outputs import Kind, Place
-from linucb_check.report.views.sides import as_stated
 from linucb_check.system.files import atomic_write
 from linucb_check.trace import Run
 from linucb_check.trace.batch import Flags
 
 Columns = dict[str, Any]
 
-_QUANTITIES: dict[str, tuple[Callable[[Quantities], Num], tuple[Need, ...]]] = {
-    "width": (lambda q: q.width, ()),
-    "log_det_ratio": (lambda q: q.log_ratio, ()),
-    "potential": (lambda q: q.potential, ()),
-    "trace_bound": (lambda q: q.trace_bound, ()),
-    "rho": (lambda q: q.rho, (DELTA,)),
-    "radius": (lambda q: q.radius, (RADIUS,)),
-    "played_score": (lambda q: q.played_score, (RADIUS,)),
-    "shortfall": (lambda q: q.shortfall, (RADIUS, OFFER)),
-    "slack": (lambda q: q.slack, (RADIUS, OFFER)),
-    "estimate_error": (lambda q: q.error, (STAR,)),
-    "round_regret": (lambda q: q.regret, (STAR, OFFER)),
-    "regret": (lambda q: q.total_regret, (STAR, EVERY_OFFER)),
-    "total_slack": (lambda q: q.total_slack, (RADIUS, EVERY_OFFER)),
-    "regret_certificate": (lambda q: q.regret_certificate, (RADIUS, EVERY_OFFER)),
-    "regret_bound": (lambda q: q.regret_bound, (RADIUS, EVERY_OFFER)),
-    "final_bound": (lambda q: q.final_bound, (RADIUS, EVERY_OFFER)),
-}
+_NOT_LISTED = ("top_radius", "double_bonus", "squared_regret")
 _FIRST_COLUMNS, _LAST_COLUMN = ["round", "chosen", "reward", "arithmetic", "failing", "undecided"], "conditioning"
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
@@ -77,7 +61,7 @@ def _check_columns(audit: BlockAudit, check: Check) -> Columns:
     if claims[0].identity:
         return {f"{check.id}_error_high": audit.enclosed.errors[claims[0].evaluate]}
     compared: dict[Claim, tuple[Comparison, Any]] = {
-        claim: (as_stated(check, outcome.comparisons[claim], audit.q), audit.meeting(check.needs + claim.needs))
+        claim: (outcome.comparisons[claim], audit.meeting(check.needs + claim.needs))
         for claim in claims
         if outcome is not None and claim in outcome.comparisons
     }
@@ -92,8 +76,8 @@ def _check_columns(audit: BlockAudit, check: Check) -> Columns:
     tolerance = np.full(size, np.nan)
     for sides, asked in compared.values():
         tolerance = np.fmax(tolerance, np.where(asked, sides.tolerance, np.nan))
-        for ends in columns.values():
-            ends[broken_rounds(audit, check.id)] = np.inf
+    for ends in columns.values():
+        ends[list(broken_rounds(audit.facts, check.id))] = np.inf
     return columns | {f"{check.id}_tolerance": tolerance}
 
 
@@ -101,7 +85,8 @@ def _quantities(report: Result) -> Iterator[str]:
     """Those that the settings allow, so that every block has the same columns."""
     settings = report.trace.settings
     given = {DELTA: settings.delta, STAR: settings.theta_star, RADIUS: settings.radius_rule}
-    return (name for name, (_, needs) in _QUANTITIES.items() if all(given.get(need, 0) is not None for need in needs))
+    listed = (name for name in SERIES if name not in _NOT_LISTED)
+    return (name for name in listed if all(given.get(need, 0) is not None for need in SERIES[name].needs))
 
 
 def _columns(report: Result, audit: BlockAudit) -> Columns:
@@ -109,7 +94,7 @@ def _columns(report: Result, audit: BlockAudit) -> Columns:
     first = (
         audit.block.start + 1 + np.arange(size),
         # A played vector has no index, unless it names an arm.
-        np.where(audit.block.disjoint | (batch.offered & ~audit.facts.has_set), batch.chosen, -1),
+        np.where(audit.block.settings.has_arms | (batch.offered & ~audit.facts.has_set), batch.chosen, -1),
         nearest_floats(batch.reward),
         np.array(RUNGS, object)[audit.enclosed.rung],
         _named(audit, lambda outcome: outcome.fails),
@@ -117,9 +102,8 @@ def _columns(report: Result, audit: BlockAudit) -> Columns:
     )
     columns = dict(zip(_FIRST_COLUMNS, first, strict=True))
     for name in _quantities(report):
-        read, needs = _QUANTITIES[name]
-        rounds = audit.meeting(needs)
-        columns |= _ends(name, None if rounds is None else read(audit.q), rounds, size)
+        rounds = audit.meeting(SERIES[name].needs)
+        columns |= _ends(name, None if rounds is None else SERIES[name].read(audit.q), rounds, size)
     for id, check in audit.checks.reported.items():
         if report[id].verdict != Verdict.SKIPPED:
             columns |= _check_columns(audit, check)
@@ -148,8 +132,6 @@ def table(report: Result) -> Columns:
 
 def _is_ours(path: Place) -> bool:
     """Not once someone has added a column."""
-    import pyarrow.parquet
-
     try:
         if (delimiter := _DELIMITERS.get(Path(path).suffix.lower())) is None:
             names = pyarrow.parquet.read_schema(path).names
@@ -173,9 +155,6 @@ def refuse(path: Place, overwrite: bool, trace: Run) -> None:
 
 def write(report: Result, path: Place, overwrite: bool, progress: Callable[[int], None] | None = None) -> None:
     """Block by block, in flat memory. A value that a round cannot give is empty."""
-    import pyarrow.csv
-    import pyarrow.parquet
-
     writer: Any = None
 
     def open_writer(file: Any, schema: Any) -> Any:

@@ -17,9 +17,9 @@ _PANELS = {
         "final_bound": ("final bound", plots.PURPLE),
         "regret_bound": ("regret bound", plots.BLUE),
         "regret_certificate": ("certificate", plots.ORANGE),
-        "total_regret": ("regret", plots.BLACK),
+        "regret": ("regret", plots.BLACK),
     },
-    "confidence": {"rho": ("ρₜ", plots.BLUE), "error": ("eₜ", plots.BLACK)},
+    "confidence": {"rho": ("ρₜ", plots.BLUE), "estimate_error": ("eₜ", plots.BLACK)},
 }
 
 

@@ -1,7 +1,7 @@
 """The terms that the lemmas read, taken from a caller's values in place of a trace."""
 
+from collections.abc import Callable
 from fractions import Fraction
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,15 @@ from linucb_check.testing.steps.rungs import CertifiedMatrix, FlintMatrix, lifte
 __tracebackhide__ = __unittest = True  # pytest and unittest leave this module's frames out
 
 
-def _value(name: str) -> Any:
-    return cached_property(lambda q: q[name])
+def _of(compute: Callable[["Given"], Num]) -> Num:
+    return term(compute)
 
 
 class Given(Terms):
     """One round, in a field or, with none, in float intervals."""
 
-    lam, scores, played_score = _value("lam"), _value("scores"), _value("score")
-    regret, slack, total_slack = _value("regret"), _value("slack"), _value("slack")
+    lam, scores, played_score = _of(lambda q: q["lam"]), _of(lambda q: q["scores"]), _of(lambda q: q["score"])
+    regret, slack, total_slack = _of(lambda q: q["regret"]), _of(lambda q: q["slack"]), _of(lambda q: q.slack)
     same_radius = isotropic = np.zeros(1, bool)  # shortcuts of the audit's; here exact numbers settle those equalities
 
     def __init__(self, values: Arguments, field: Field | None) -> None:
@@ -55,37 +55,14 @@ class Given(Terms):
             values.fail(f"{values.matrix_name} is not positive definite, so it is not λI + ΣAAᵀ.")
         return self.matrix
 
-    @term
-    def t(self) -> Num:
-        return self.lift(self.values.sizes["n"])
-
-    @term
-    def L_squared(self) -> Num:
-        return self["L"] * self["L"]
-
-    @term
-    def log_ratio(self) -> Num:
-        return self.gram.log_det(Fraction(self.values.numbers["lam"].item()) ** self.d)
-
-    @term
-    def radius(self) -> Num:
-        return self["beta"].sqrt()
-
-    @term
-    def earlier_radius(self) -> Num:
-        return self["beta_prev"].sqrt()
-
-    @term
-    def top_radius(self) -> Num:
-        return self.radius
-
-    @term
-    def u(self) -> Num:
-        return self.gram.variance(self.values.numbers["action"])
-
-    @term
-    def width(self) -> Num:
-        return self.u.sqrt()
+    t = _of(lambda q: q.lift(q.values.sizes["n"]))
+    L_squared = _of(lambda q: q["L"] * q["L"])
+    log_ratio = _of(lambda q: q.gram.log_det(Fraction(q.values.numbers["lam"].item()) ** q.d))
+    radius = _of(lambda q: q["beta"].sqrt())
+    earlier_radius = _of(lambda q: q["beta_prev"].sqrt())
+    top_radius = _of(lambda q: q.radius)
+    u = _of(lambda q: q.gram.variance(q.values.numbers["action"]))
+    width = _of(lambda q: q.u.sqrt())
 
     @term
     def error(self) -> Num:
@@ -98,29 +75,12 @@ class Given(Terms):
         numbers = self.values.numbers
         return self.lift(numbers["actions"] if "actions" in numbers else numbers["action"].T)
 
-    @term
-    def means(self) -> Num:
-        return self.offer @ self["theta_star"]
-
-    @term
-    def best_mean(self) -> Num:
-        return self.means.largest()
-
-    @term
-    def played_mean(self) -> Num:
-        return self.means
-
-    @term
-    def total_regret(self) -> Num:
-        return self["regrets"].total() if "regrets" in self.values.numbers else self.regret
-
-    @term
-    def total_squared_regret(self) -> Num:
-        return (self["regrets"] * self["regrets"]).total()
-
-    @term
-    def potential(self) -> Num:
-        return self["u"].minimum(1).total()
+    means = _of(lambda q: q.offer @ q["theta_star"])
+    best_mean = _of(lambda q: q.means.largest())
+    played_mean = _of(lambda q: q.means)
+    total_regret = _of(lambda q: q["regrets"].total() if "regrets" in q.values.numbers else q.regret)
+    total_squared_regret = _of(lambda q: (q["regrets"] * q["regrets"]).total())
+    potential = _of(lambda q: q["u"].minimum(1).total())
 
     @term
     def bare_regret_bound(self) -> Num:

@@ -13,7 +13,6 @@ from linucb_check.engine.premises import Premises, Standing
 from linucb_check.report.summary import counted
 from linucb_check.report.views.explain.notation import number
 from linucb_check.report.views.explain.one_round import OneRound
-from linucb_check.report.views.sides import as_stated
 
 
 def verdicts(one: OneRound, premises: Premises) -> Iterator[str]:
@@ -45,7 +44,7 @@ def _sides(one: OneRound, check: Check) -> Iterator[str]:
             continue
         elif claim.tightness is not None or check.group != "implementation":
             q, column = one.sums if claim.long_sum or check.so_far else (one.q, 0)
-            yield f"{claim.text}:  {_written(as_stated(check, claim.evaluate(q), q), column)}"
+            yield f"{claim.text}:  {_written(claim.evaluate(q), column)}"
 
 
 def _identity(one: OneRound, id: str) -> str:

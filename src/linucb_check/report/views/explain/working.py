@@ -72,7 +72,7 @@ class Working:
         symbols = {"lam": "λ", "alpha": "α", "delta": "δ", "m2": "m2", "sigma": "σ", "L": "L"}
         given = [f"{s} = {number(v)}" for name, s in symbols.items() if (v := getattr(settings, name)) is not None]
         yield f"d = {self.block.dimension}, {', '.join(given)}. A number is exact unless it has ≈.".replace("= ≈", "≈ ")
-        if self.block.disjoint:
+        if self.block.settings.has_arms:
             yield f"The model is disjoint: the matrices are the block of arm {self._arm(self.lane)}, which was played."
         if self.block.d > self.size:
             yield f"Shown are {self.size} of {self.block.d} rows and columns: --size {self.block.d} gives all."
@@ -119,7 +119,7 @@ class Working:
         listed = [k for k in listed if self.batch.available is None or self.batch.available[index, k]]
         actions = [vector(self.batch.actions[index, k], self.size) for k in listed]
         names = [("A_t" if k == 0 else f"vertex {k - 1}") if has_set else self._arm(k) for k in listed]
-        names = names if self.batch.offered[index] or self.block.disjoint else ["A_t"]
+        names = names if self.batch.offered[index] or self.block.settings.has_arms else ["A_t"]
         columns = {"action": names, **({"a": actions} if max(map(len, actions)) <= 30 else {})}
         numbers = {"⟨θ̂, a⟩": q.held[0], "√(aᵀWa)": q.held[1]}
         numbers |= {"U_t(a)": q.held_scores} if self.one.has(RADIUS) else {}
