@@ -37,8 +37,8 @@ def test_thinning_keeps_the_extremes_of_every_span():
     report = lc.audit(lc.simulate(dim=2, arms=3, rounds=20_000, seed=4))
     spans, table = report.envelope.spans(100), report.rounds_table()
     parts = np.split(table["estimate_error_high"], spans.last_round[:-1])
-    assert spans.high["error"].tolist() == [part.max() for part in parts]
-    assert spans.low["error"].tolist() == [part.min() for part in parts]
+    assert spans.high["estimate_error"].tolist() == [part.max() for part in parts]
+    assert spans.low["estimate_error"].tolist() == [part.min() for part in parts]
     assert spans.high["final_bound"].tolist() == table["final_bound_high"][spans.last_round - 1].tolist()
 
 
@@ -56,7 +56,7 @@ def test_a_drift_far_under_the_tolerance_shows():
 
 
 def test_the_figure_has_the_panels_that_the_trace_can_give(passing, failing):
-    names = ["regret", "round_regret", "confidence", "potential", "error", "conditioning"]
+    names = ["regret", "round_regret", "confidence", "potential", "estimate_error", "conditioning"]
     figure = passing.plot()
     assert [axes.get_label() for axes in figure.axes] == names
     figure.savefig(picture := io.BytesIO(), format="pdf")
