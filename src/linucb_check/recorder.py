@@ -50,8 +50,8 @@ class Recorder:
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **settings: Any) -> None:
         parsed = parse_settings(settings)
-        # These two can only be checked against the first round.
-        complete_settings({name: value for name, value in parsed.items() if name not in ("theta_star", "model")}, 1)
+        # What depends on the model and the features can only be checked against the first round.
+        complete_settings({name: value for name, value in parsed.items() if name != "model"}, None)
         self._settings = copied(parsed)
         self._rounds: list[dict[str, Any]] = []
         self._count = 0

@@ -1,6 +1,7 @@
 """Exact signs, exact Gram matrices and exact projections."""
 
 from fractions import Fraction
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -70,22 +71,32 @@ def rows_of(kind, rng, n):
 
 @pytest.mark.parametrize("kind", ["floats", "wide", "scaled columns", "integers", "rationals"])
 @pytest.mark.parametrize("lam", [Fraction(1), Fraction(0.1), Fraction(5, 24)])
-def test_gram_matrices_are_exact(kind, lam):
+@pytest.mark.parametrize("weighted", [None, "floats", "wide", "rationals"])
+def test_gram_matrices_are_exact(kind, lam, weighted):
     rng = np.random.default_rng(0)
-    parts = [rows_of(kind, rng, 30), rows_of("floats", rng, 2), rows_of(kind, rng, 0), rows_of(kind, rng, 9)]
-    gram = Gram.empty(3)
-    for part in parts:
-        gram = gram.plus(part)
-    rows = fractions(np.concatenate(parts))
-    assert (gram.with_ridge(lam, 2).fractions() == rows.T @ rows + np.diag([lam, lam, 0])).all()
-    assert (gram.fractions() == rows.T @ rows).all()
-    assert gram.count == 41
+    parts = [rows_of(kind, rng, 30), rows_of("floats", rng, 2), rows_of(kind, rng, 9)]
+    weights = [None if weighted is None else rows_of(weighted, rng, len(part))[:, 0] for part in parts]
+    gram = reduce(Gram.plus, map(Gram.of, parts, weights), Gram.ridge(lam, 2))
+    rows, factors = fractions(np.concatenate(parts)), 1 if weighted is None else fractions(np.concatenate(weights))
+    assert (entries_of(gram) == (rows.T * factors) @ rows + np.diag([lam, lam, 0])).all()
 
 
-@pytest.mark.parametrize("n", [8191, 8193, 16383])
-def test_a_gram_matrix_of_full_limbs_at_the_limit_of_one_sum(n):
+def entries_of(gram):
+    return fractions(gram.integers) / np.outer(gram.scale, gram.scale)
+
+
+@pytest.mark.parametrize("kind", ["floats", "wide", "integers", "rationals"])
+def test_the_symmetric_part_is_exact(kind):
+    matrix = rows_of(kind, np.random.default_rng(0), 3)
+    assert (entries_of(Gram.symmetric_part(matrix)) == (fractions(matrix) + fractions(matrix).T) / 2).all()
+
+
+@pytest.mark.parametrize("n", [4095, 4096, 8193, 16383])
+@pytest.mark.parametrize("weight", [None, 2**40 - 1])
+def test_a_gram_matrix_of_full_limbs_at_the_limit_of_one_sum(n, weight):
     x = 2**40 - 1
-    assert Gram.of(np.full((n, 1), float(x))).fractions()[0, 0] == n * x * x
+    gram = Gram.of(np.full((n, 1), float(x)), weight and np.full(n, float(weight)))
+    assert entries_of(gram)[0, 0] == n * x * x * (weight or 1)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -11,7 +11,9 @@ from enclose.truth import LAYOUTS, Run, make_run, only_block
 import linucb_check as lc
 from linucb_check.arithmetic.elimination import gauss_jordan
 from linucb_check.arithmetic.residues import primes_for
+from linucb_check.arithmetic.vector import Field
 from linucb_check.enclose import modular
+from linucb_check.enclose.one_by_one import OneByOne
 
 IDENTITIES = ("pivots", "inverse", "determinant", "det_ratio")
 
@@ -24,11 +26,16 @@ def drawn(monkeypatch):
     return primes
 
 
+def images_of(run):
+    block = only_block(run)
+    return modular.Images(OneByOne(block, Field()), block.made_by(np.arange(block.size)))
+
+
 def all_images(run):
     """The images, with the primes on axis 0."""
-    images = modular.Images(only_block(run), np.arange(len(run.chosen)))
+    images = images_of(run)
     groups = list(images)
-    found = {name: np.concatenate([getattr(e, name) for e, _ in groups]) for name in ("det", "pivot_product", "u")}
+    found = {name: np.concatenate([getattr(e, name) for e, _ in groups]) for name in ("det", "pivot_product", "gain")}
     return images, found, np.concatenate([usable for _, usable in groups])
 
 
@@ -51,7 +58,7 @@ def test_the_images_of_u_are_those_of_the_true_rational(layout, kind, drawn):
     for t, arm in enumerate(run.chosen):
         before, after = (run.history[t + step]["fresh"][run.lane(arm)] for step in (0, 1))
         u = after.det / before.det - 1
-        for p, image in zip(np.array(drawn)[usable[:, t]].tolist(), found["u"][usable[:, t], t], strict=True):
+        for p, image in zip(np.array(drawn)[usable[:, t]].tolist(), found["gain"][usable[:, t], t], strict=True):
             assert (int(image) * u.denominator - u.numerator) % p == 0
 
 
@@ -78,7 +85,7 @@ def test_the_bound_counts_its_factor_d_squared_plus_two(drawn, monkeypatch):
 def test_too_few_primes_prove_nothing(monkeypatch):
     run = make_run(0, d=3, n=2)
     monkeypatch.setattr(modular, "primes_for", lambda d: islice(primes_for(d), 4))
-    images = modular.Images(only_block(run), np.arange(2))
+    images = images_of(run)
     with pytest.raises(lc.InputError, match="too long"):
         list(images)
     assert not images.determined.any()

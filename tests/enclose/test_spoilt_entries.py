@@ -44,7 +44,6 @@ def test_carries_that_all_round_one_way_are_covered(monkeypatch):
     """Each chunk adds just under half a unit in the last place, which its carry then drops."""
     d, n = 1, 4096
     monkeypatch.setattr("linucb_check.model.prefix_sums.chunk_size", lambda cells, d: 16)
-    monkeypatch.setattr("linucb_check.enclose.in_batch.chunk_size", lambda cells, d: 16)
     a = 0.999 * 2.0**-28.5
     (block,) = blocks(
         lc.Trace(action=np.full((n, d), a), reward=np.zeros(n), V=np.ones((n, d, d)), lam=1, policy="any")

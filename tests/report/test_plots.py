@@ -56,7 +56,7 @@ def test_a_drift_far_under_the_tolerance_shows():
 
 
 def test_the_figure_has_the_panels_that_the_trace_can_give(passing, failing):
-    names = ["regret", "round_regret", "confidence", "potential", "estimate_error", "conditioning"]
+    names = ["regret", "round_regret", "confidence", "potential", "error", "conditioning"]
     figure = passing.plot()
     assert [axes.get_label() for axes in figure.axes] == names
     figure.savefig(picture := io.BytesIO(), format="pdf")

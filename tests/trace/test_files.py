@@ -87,7 +87,7 @@ def test_the_schema_takes_what_we_write_and_not_what_we_refuse(tmp_path):
         for line in (tmp_path / "run.jsonl").read_text().splitlines():
             validator.validate(json.loads(line))
     wrong = [{"settings": {"lambda": 1}}, {"settings": {"lam": 0}}, {"settings": {}, "format_version": 3}]
-    wrong += [READ | change for change in ({"chosen": -1}, {"reward": "1/0"}, {"reward": None}, {"actions": [1]})]
+    wrong += [READ | change for change in ({"chosen": -1}, {"reward": "1/0"}, {"weight": -1}, {"actions": [1]})]
     assert not any(map(validator.is_valid, wrong))
 
 

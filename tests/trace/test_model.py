@@ -57,7 +57,7 @@ def test_dtype_follows_the_features_and_logged_arrays(change, dtype):
         ({"chosen": [0, 1]}, "chosen has 2 rounds"),
         ({"reward": [1, None, 1]}, "round 2: reward"),
         ({"reward": np.ma.masked_array([1, 2, 3], [0, 1, 0])}, "round 2: reward"),
-        ({"reward": np.array([1, 1, np.nan])}, "round 3: reward holds nan"),
+        ({"reward": np.array([1, 1, np.nan])}, "round 3: reward is missing, null or NaN"),
         ({"actions": [OFFER, [[1, 0], [0, np.inf]], OFFER]}, "round 2: actions holds inf"),
         ({"actions": [OFFER, [[1, 0], [0]], OFFER]}, "round 2: actions"),
         ({"actions": [OFFER, [], OFFER]}, "round 2: actions is empty"),

@@ -10,15 +10,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from linucb_check.allowance.rule import EPSILON, FLOOR, coefficient_size, known, printing_errors
+from linucb_check.allowance.rule import EPSILON, FLOOR, known, printing_errors
+from linucb_check.allowance.sizes import Sizes, along_lanes
 from linucb_check.allowance.wear import MARGIN, Wear, ageing, diagonal, radius_share, rough_inverse, score_errors
-from linucb_check.arithmetic.floats import FloatArray, nearest_floats
+from linucb_check.arithmetic.fading import faded_sums
+from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats
 from linucb_check.model.block import Block
+from linucb_check.model.changes import refill
 from linucb_check.model.prefix_sums import rough_grams
 from linucb_check.model.radius import surprise
 from linucb_check.trace.batch import Indices
 
 _QUARTERS = np.array([[0.25], [0.5], [0.75]])
+_CLOSEST = 16  # states between knots, where only forgetting asks for more
 _PRINT_MARGIN = 2  # the errors of print are worst cases already
 
 
@@ -30,8 +34,6 @@ class _Past:
     summed: FloatArray  # some entries of V and b, as the learner's dtype adds them up
     drift: FloatArray  # their largest relative error so far
     peaks: FloatArray  # the largest `Wear.pull` and `Wear.logdet_error` so far
-    mass: FloatArray  # Σ|X||A|
-    blurred: FloatArray  # the sums of the squared printing errors of [A, X]
 
 
 class Ageing:
@@ -42,25 +44,16 @@ class Ageing:
     def __init__(self, block: Block, previous: "Ageing | None") -> None:
         self._block, settings = block, block.settings
         self._dtype = "float64" if settings.dtype == "exact" else settings.dtype
-        self.epsilon, self._lam = EPSILON[self._dtype], float(nearest_floats(np.array(settings.lam)))
+        self.epsilon = EPSILON[self._dtype]
         with np.errstate(all="ignore"):
-            self._rows, digits = nearest_floats(block.rows), settings.printed_digits
-            self._blur = None
-            if digits is not None:
-                parts = (printing_errors(part, digits) for part in np.split(self._rows, [-1], axis=1))
-                self._blur = np.hstack(list(parts))
-                self._blur[block.starts[:-1]] = 0
+            self.sizes: Sizes = Sizes(block, None if previous is None else previous.sizes)
             self._past = self._start() if previous is None else previous._future
-            firsts = np.array([anchor.gram.count for anchor in block.anchors]) - block.starts[:-1]
-            self.updates = np.arange(len(block.rows), dtype=float) + firsts[block.lane_of_state]
             self._tie_knots()
 
     def _start(self) -> _Past:
         lanes, d = len(self._block.anchors), self._block.d
-        i, j = self._watched
-        summed = np.tile((i == j) * self._lam, (lanes, 1))
-        aged, *rest = (np.zeros((lanes, *shape)) for shape in ((d, d), (), (2,), (d,), (d + 1,)))
-        return _Past(aged, summed, *rest)
+        summed = np.array([anchor.lifted(Floats())[self._watched] for anchor in self._block.anchors])
+        return _Past(np.zeros((lanes, d, d)), summed, np.zeros(lanes), np.zeros((lanes, 2)))
 
     @cached_property
     def _watched(self) -> tuple[Indices, Indices]:
@@ -70,11 +63,14 @@ class Ageing:
 
     def _tie_knots(self) -> None:
         block, past = self._block, self._past
-        doubled = np.flatnonzero(np.frexp(self.updates)[0] == 0.5)
+        doubled = np.flatnonzero(np.frexp(block.changes_so_far)[0] == 0.5)
         knots = np.unique(np.r_[block.starts[:-1], block.starts[1:] - 1, block.next_states, doubled])
         grams = rough_grams(block, knots)
-        rows, (i, j) = self._rows.T.astype(self._dtype, order="C"), self._watched
-        summed = block.lane_sums((rows[i] * rows[j]).T, past.summed)
+        rows, (i, j) = self.sizes.rows.T.astype(self._dtype, order="C"), self._watched
+        terms = block.weighted((rows[i] * rows[j]).T)
+        if (keeps := block.leading.keeps) is not None:
+            terms[:, : block.d] += ((1 - nearest_floats(keeps)) * float(refill(block.settings)))[:, None]
+        summed = block.lane_sums(terms, past.summed)
         drifted, drift = knots, self._drift(knots, grams, summed[knots])
         W, logdet = rough_inverse(grams[:, :-1, :-1])
         while True:
@@ -88,115 +84,81 @@ class Ageing:
         self._knot_of = np.repeat(np.arange(len(knots)), np.diff(knots, append=len(block.rows)))
         # Code that updates θ̂ or log D in place keeps the errors that it made when V was worse conditioned.
         peaks = np.column_stack([known(self._wear.pull), self._wear.logdet_error])
-        self._pulls, self._logdet_errors = _along_lanes(np.maximum, peaks, self._lanes, past.peaks).T
+        self._pulls, self._logdet_errors = along_lanes(np.maximum, peaks, self._lanes, past.peaks).T
         ends, carried = self._knot_of[block.next_states], block.next_states
         self._future = _Past(
-            self._wear.aged[ends],
-            summed[carried],
-            drift[np.searchsorted(drifted, carried)],
-            peaks[ends],
-            self._mass_at(carried),
-            past.blurred[block.lane_of_state[carried]] if self._blur is None else self._blurred[carried],
+            self._wear.aged[ends], summed[carried], drift[np.searchsorted(drifted, carried)], peaks[ends]
         )
 
+    def _peak_roots(self, knots: Indices, grams: FloatArray) -> FloatArray:
+        """Of the diagonal of each Gram matrix, at its fullest."""
+        if self._block.settings.window is None:
+            return np.sqrt(diagonal(grams))
+        return np.sqrt(self.sizes.peak_squares(knots).T + np.append(np.full(self._block.d, self.sizes.lam), 0))
+
     def _drift(self, knots: Indices, grams: FloatArray, summed: FloatArray) -> FloatArray:
-        (i, j), roots, lanes = self._watched, np.sqrt(diagonal(grams)), self._block.lane_of_state[knots]
+        (i, j), roots, lanes = self._watched, self._peak_roots(knots, grams), self._block.lane_of_state[knots]
         errors = known(abs(summed - grams[:, i, j]) / (roots[:, i] * roots[:, j])).max(axis=1)
-        return _along_lanes(np.maximum, errors, lanes, self._past.drift)
+        return along_lanes(np.maximum, errors, lanes, self._past.drift)
 
-    @cached_property
-    def _magnitudes(self) -> FloatArray:
-        """A number that print left with under two digits counts as one that has two."""
-        return abs(self._rows) if self._blur is None else abs(self._rows) + 100 * self._blur
-
-    def _mass_at(self, states: Indices) -> FloatArray:
-        block, sizes = self._block, self._magnitudes
-        lanes = block.lane_of_state[states]
-        parts = (sizes[first : last + 1] for first, last in zip(block.starts[lanes], states, strict=True))
-        return self._past.mass[lanes] + [part[:, -1] @ part[:, :-1] for part in parts]
-
-    @cached_property
-    def mass(self) -> FloatArray:
-        """Σ|X||A| in each state."""
-        return known(self._block.lane_sums(self._magnitudes[:, :-1] * self._magnitudes[:, -1:], self._past.mass)).T
-
-    @cached_property
-    def _blurred(self) -> FloatArray:
-        assert self._blur is not None
-        return self._block.lane_sums(self._blur**2, self._past.blurred)
+    def _forgetting(self) -> tuple[FloatArray, FloatArray]:
+        """From each knot to the next: the share of the state that a discount keeps, and that which leaves a window."""
+        block, knots = self._block, self._knots
+        kept, left = np.exp(np.diff(self.sizes.log_kept[knots])), np.zeros(len(knots) - 1)
+        if block.settings.window is not None:
+            held = block.updates_held[knots]
+            left = (np.diff(knots) - np.diff(held)) / (2 * np.maximum(held[:-1], 1))
+        return kept, left
 
     def _wear_at_knots(self, grams: FloatArray, W: FloatArray, logdet: FloatArray, drift: FloatArray) -> Wear:
-        V, updates, lanes = grams[:, :-1, :-1], self.updates[self._knots], self._lanes
-        steps = np.zeros_like(V)
-        steps[1:] = ageing(W[:-1], V[1:] - V[:-1], V[1:], updates[:-1], np.diff(updates))
-        steps[self._knots == self._block.starts[lanes]] = 0
-        summing = self.epsilon * np.sqrt(self._block.d + updates) + drift
-        roots = np.sqrt(diagonal(grams))
-        b_error = summing[:, None] * roots[:, -1:] * np.sqrt(abs(diagonal(V) - self._lam))
-        if self._blur is not None:
-            blur = np.sqrt(self._blurred[self._knots]) * (_PRINT_MARGIN / MARGIN)
-            summing = summing + 2 * (blur[:, :-1] / roots[:, :-1]).max(axis=1)
+        block, sizes, knots, lanes = self._block, self.sizes, self._knots, self._lanes
+        V, roundings, (kept, left) = grams[:, :-1, :-1], sizes.roundings[knots], self._forgetting()
+        steps, surviving = np.zeros_like(V), kept * roundings[:-1]
+        moved = V[1:] - V[:-1] * (kept - 2 * left)[:, None, None]
+        steps[1:] = ageing(W[:-1], moved, V[1:], surviving, roundings[1:] - surviving)
+        is_first = knots == block.starts[lanes]
+        steps[is_first] = self._past.aged
+        if block.leading.keeps is None:
+            aged = along_lanes(np.add, steps, lanes, np.zeros(1))
+        else:
+            aged = faded_sums(known(steps).T, np.where(is_first, 0, np.r_[0, kept]), len(knots)).T
+        # A discount is rounded the same way each time, so that error does not cancel.
+        self._summing = self.epsilon * (np.sqrt(block.d + roundings) + sizes.discounts[knots] / 4) + drift
+        roots, squares = self._peak_roots(knots, grams), sizes.peak_squares(knots)[:-1].T
+        b_error = self._summing[:, None] * roots[:, -1:] * np.sqrt(squares)
+        if sizes.blurred is not None:
+            blur = np.sqrt(sizes.blurred[knots]) * (_PRINT_MARGIN / MARGIN)
+            self._summing = self._summing + 2 * (blur[:, :-1] / roots[:, :-1]).max(axis=1)
             b_error += blur[:, :-1] * roots[:, -1:] + roots[:, :-1] * blur[:, -1:]
-        aged = _along_lanes(np.add, steps, lanes, self._past.aged)
-        return Wear(self.epsilon, V, W, logdet, grams[:, :-1, -1], summing, b_error, aged)
+        return Wear(self.epsilon, V, W, logdet, grams[:, :-1, -1], self._summing * sizes.swell(knots), b_error, aged)
 
     def _more_knots(self) -> Indices:
-        wear, gaps = self._wear, np.diff(self._knots)
+        wear, gaps, d = self._wear, np.diff(self._knots), self._block.d
         wide = np.flatnonzero(gaps > 1)
         change = wear.W[wide] @ (wear.V[wide + 1] - wear.V[wide])
         change = np.sqrt(abs(np.einsum("sij,sji->s", change, change)))
+        # A state that was forgotten and built again may look unchanged.
+        kept, left = self._forgetting()
+        renewed = np.minimum(1 - kept + left, 1)[wide]
         self._growth = np.ones(len(self._knots))  # V stays below this multiple of the knot's
-        self._growth[wide] += change
+        self._growth[wide] += change + renewed * d
         matters = wear.spread(wear.W[wide], wide + 1) > FLOOR[self._dtype] / (4 * MARGIN)
-        coarse = wide[(change > np.sqrt(self._block.d + 4) / 4) & (matters | (self._dtype != "float64"))]
+        coarse = (change > np.sqrt(d + 4) / 4) & (matters | ((self._dtype != "float64") & (renewed < 0.5)))
+        coarse = wide[coarse | (matters & (renewed > 0.5) & (gaps[wide] > _CLOSEST))]
         return np.setdiff1d(self._knots[coarse] + (_QUARTERS * gaps[coarse]).astype(np.intp), self._knots)
 
     def _at_next_knot(self, values: FloatArray, states: Indices) -> FloatArray:
         return values[np.searchsorted(self._knots, states)]
 
-    # Sizes
-
-    @cached_property
-    def _squares(self) -> FloatArray:
-        """ΣA_i² in each state."""
-        before = np.array([anchor.squares[:-1] for anchor in self._block.anchors])
-        sums = self._block.lane_sums(self._rows[:, :-1] ** 2, before)
-        return sums if self._blur is None else sums + 100**2 * self._blurred[:, :-1]
-
-    @cached_property
-    def reward_norm(self) -> FloatArray:
-        """√ΣX² in each state."""
-        before = np.array([anchor.squares[-1] for anchor in self._block.anchors])
-        sums = self._block.lane_sums(self._rows[:, -1] ** 2, before)
-        return known(np.sqrt(sums if self._blur is None else sums + 100**2 * self._blurred[:, -1]))
-
-    @cached_property
-    def typical_reward(self) -> FloatArray:
-        return self.reward_norm / np.sqrt(np.maximum(self.updates, 1))
-
-    def V_diagonal(self, states: Indices) -> FloatArray:
-        return self._squares[states].T + self._lam
-
-    def theta_size(self, states: Indices) -> FloatArray:
-        return coefficient_size(self.V_diagonal(states), self._squares[states].T, self.reward_norm[states])
-
-    @cached_property
-    def conditioning(self) -> FloatArray:
-        """At least ‖V‖/λ after each round, of the worst lane."""
-        block, features = self._block, self._rows[:, :-1]
-        before = np.array([anchor.squares[:-1].sum() for anchor in block.anchors])
-        traces = block.lane_sums(np.einsum("sd,sd->s", features, features), before)
-        return 1 + traces[block.states_after(slice(None))].max(axis=0) / self._lam
-
-    # What rounding explains
-
     def summing_share(self, states: Indices) -> FloatArray:
         """Of V_ij's size."""
-        return MARGIN * self._at_next_knot(self._wear.summing, states)
+        return MARGIN * self._at_next_knot(self._summing, states) * self.sizes.swell(states)
 
     def b_error(self, states: Indices) -> FloatArray:
-        in_print = 0 if self._blur is None else MARGIN * self._at_next_knot(self._wear.b_error, states).T
-        return known(np.maximum(self.summing_share(states) * self.mass[:, states], in_print))
+        in_print = 0 if self.sizes.blurred is None else MARGIN * self._at_next_knot(self._wear.b_error, states).T
+        return known(
+            np.maximum(MARGIN * self._at_next_knot(self._summing, states) * self.sizes.peak_mass[:, states], in_print)
+        )
 
     def W_shares(self, states: Indices) -> FloatArray:
         return self._wear.W_shares[self._knot_of[states]].T
@@ -204,13 +166,13 @@ class Ageing:
     @cached_property
     def _pull_shares(self) -> FloatArray:
         """`Wear.pull` over √ΣX². A reward may leap while V changes little, so it is scaled to each state's own."""
-        shares = known(self._pulls / self.reward_norm[self._knots])
+        shares = known(self._pulls / self.sizes.reward_norm[self._knots])
         wide = np.flatnonzero(np.diff(self._knots) > 1)
         shares[wide] = np.maximum(shares[wide], shares[wide + 1])
         return shares
 
     def _pull(self, states: Indices) -> FloatArray:
-        return self._pull_shares[self._knot_of[states]] * self.reward_norm[states]
+        return self._pull_shares[self._knot_of[states]] * self.sizes.reward_norm[states]
 
     def theta_error(self, states: Indices) -> FloatArray:
         return self._wear.theta_error(self._knot_of[states], self._pull(states)).T
@@ -224,10 +186,10 @@ class Ageing:
         block, delta = self._block, self._block.settings.delta
         if delta is None:
             return np.zeros(block.size)
-        wear, first = self._wear, block.d * np.log(self._lam)
+        wear, first = self._wear, block.d * np.log(self.sizes.lam)
         knots = self._knot_of[block.states_before("held", slice(None))]
         errors = self._logdet_errors + known(MARGIN * wear.summing * abs(first))
-        under_root = surprise(delta) + known(wear.logdet - first)[knots].sum(axis=0)
+        under_root = surprise(delta) + known(wear.logdet - first)[knots].sum(axis=0).clip(0)
         return radius_share(self.epsilon, under_root, errors[knots].sum(axis=0))
 
     @cached_property
@@ -268,21 +230,11 @@ class Ageing:
         """In each round of the shared model, the most that `score_errors` can be for any action, over its √u."""
         states = self._block.states_before("held", slice(None))[0]
         in_estimate, in_width = (shares[self._knot_of[states]] for shares in self._worst_shares)
-        return in_estimate * self.reward_norm[states], in_width + self.radius_share
+        return in_estimate * self.sizes.reward_norm[states], in_width + self.radius_share
 
     def scores_are_sharp(self, share: float, widest: float) -> bool:
-        """Whether, for actions with √u ≤ `widest`·(1/√updates), `score_errors` stay below that share of the size."""
-        if self._blur is not None:
+        """Whether, for actions with √u ≤ `widest`·(1/√Σw), `score_errors` stay below that share of the size."""
+        if self.sizes.blurred is not None:
             return False
         in_estimate, in_width = (shares.max() for shares in self._worst_shares)
         return bool(max(in_estimate * max(1.0, widest), in_width + self.radius_share.max()) <= share)
-
-
-def _along_lanes(function: np.ufunc, values: FloatArray, lanes: Indices, first: FloatArray) -> FloatArray:
-    """Accumulate over each lane's knots, from what the lane brought."""
-    starts = np.flatnonzero(np.diff(lanes, prepend=-1))
-    values[starts] = function(values[starts], first)
-    for start, stop in zip(starts.tolist(), [*starts[1:].tolist(), len(lanes)], strict=True):
-        if stop > start + 1:
-            function.accumulate(values[start:stop], out=values[start:stop])
-    return values

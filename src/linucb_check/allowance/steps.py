@@ -23,7 +23,8 @@ class _Entry:
 
     error: FloatArray
     blur: FloatArray
-    updates: float
+    changes: float
+    log_kept: float
     sizes: FloatArray  # V's diagonal, or Σ|X||A|
 
 
@@ -32,17 +33,29 @@ class Steps:
 
     def __init__(self, name: str, block: Block, ageing: Ageing, floor: float, previous: "Steps | None") -> None:
         self._name, self._block, self._ageing = name, block, ageing
-        self._last: dict[int, _Entry] = {} if previous is None else dict(previous._last)
+        self._last: dict[int, _Entry] = self._first_entries() if previous is None else dict(previous._last)
         self.judged: Flags = np.zeros(block.size, bool)
         if (log := block.batch.logged.get(name)) is not None:
             with np.errstate(all="ignore"):
                 self._follow(np.flatnonzero(log.present), log.values, floor)
 
+    def _first_entries(self) -> dict[int, _Entry]:
+        """A declared first state is as good as a logged one."""
+        block, settings = self._block, self._block.settings
+        if settings.initial_V is None and settings.initial_b is None:
+            return {}
+        nothing = np.zeros((block.d,) * (2 if self._name == "V" else 1))
+        return {arm: _Entry(nothing, nothing, 0, 0, sizes) for arm, sizes in enumerate(self._sizes(block.starts[:-1]))}
+
+    def _sizes(self, states: Indices) -> FloatArray:
+        sizes = self._ageing.sizes
+        return (sizes.V_diagonal(states) if self._name == "V" else sizes.mass[:, states]).T
+
     def _follow(self, rounds: Indices, values: FloatArray, floor: float) -> None:
         block, ageing, is_V = self._block, self._ageing, self._name == "V"
         rounds = rounds[np.argsort(block.lane[rounds], kind="stable")]
         arms, states = block.lane[rounds], block.held_after[rounds]
-        sizes = (ageing.V_diagonal(states) if is_V else ageing.mass[:, states]).T
+        sizes, log_kept = self._sizes(states), ageing.sizes.log_kept[states]
         firsts = np.flatnonzero(np.diff(arms, prepend=-1))
         lasts = np.append(firsts[1:], len(arms)) - 1
         brought = {first: self._last[arm] for first in firsts.tolist() if (arm := int(arms[first])) in self._last}
@@ -54,11 +67,17 @@ class Steps:
                 shifted[places == first] = getattr(entry, field)
             return shifted
 
-        every, updates = np.arange(len(rounds)), ageing.updates[states]
-        count = updates - before(updates, "updates", every)
+        every, changes = np.arange(len(rounds)), block.changes_so_far[states].astype(float)
+        count, kept = (
+            changes - before(changes, "changes", every),
+            np.exp(log_kept - before(log_kept, "log_kept", every)),
+        )
         # Code that refits from its history rounds afresh each time, so half of an update is allowed.
-        half = np.fmax.reduce(1 - before(sizes, "sizes", every) / sizes, axis=1, initial=0) / (2 * np.maximum(count, 1))
-        shares = np.maximum(half, ageing.epsilon * (8 + count / 2)) + _OUR_ROUNDING
+        added = 1 - kept[:, None] * before(sizes, "sizes", every) / sizes
+        half = np.fmax.reduce(added, axis=1, initial=0) / (2 * np.maximum(count, 1))
+        if block.settings.window is not None:  # what leaves hides what is added
+            half = 1 / (4 * np.maximum(block.updates_held[states], 1))
+        shares = np.maximum(half, ageing.epsilon * (8 + count / 2) * ageing.sizes.swell(states)) + _OUR_ROUNDING
         # Elsewhere the two values' own checks imply this one.
         telling = shares < 2 * np.maximum(ageing.summing_share(states), floor)
         telling[[first for first in firsts.tolist() if first not in brought]] = False
@@ -72,13 +91,15 @@ class Steps:
         size = roots[:, :, None] * roots[:, None] if is_V else sizes[places]
         allowed = (size.T * shares[places]).T + blur + before(blur, "blur", places)
         if block.settings.printed_digits is not None:
-            allowed += (size.T * (20 * 10.0**-block.settings.printed_digits * count / updates)[places]).T
-        expected = true + before(error, "error", places)
+            allowed += (size.T * (20 * 10.0**-block.settings.printed_digits * count / changes)[places]).T
+        expected = true + (before(error, "error", places).T * kept[places]).T
         usable = telling[places] & np.isfinite(expected + error + allowed).reshape(len(places), -1).all(axis=1)
         if usable.any():
             self.judged[rounds[places[usable]]] = True
             self.expected, self.allowed, self.size = np.zeros((3, *true.shape[1:], block.size))
-            for kept, found in ((self.expected, expected), (self.allowed, allowed), (self.size, size)):
-                kept[..., rounds[places[usable]]] = np.moveaxis(known(found[usable]), 0, -1)
+            for by_round, found in ((self.expected, expected), (self.allowed, allowed), (self.size, size)):
+                by_round[..., rounds[places[usable]]] = np.moveaxis(known(found[usable]), 0, -1)
         for last, place in zip(lasts, np.searchsorted(places, lasts), strict=True):
-            self._last[int(arms[last])] = _Entry(error[place].copy(), blur[place].copy(), updates[last], sizes[last])
+            self._last[int(arms[last])] = _Entry(
+                error[place].copy(), blur[place].copy(), changes[last], log_kept[last], sizes[last]
+            )

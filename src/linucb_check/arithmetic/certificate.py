@@ -115,6 +115,7 @@ class Certificate(Generic[A]):
         self.det_error = SAFETY * (self.omega + gamma(d, arithmetic.unit))  # (D)
         self.certified: Flags = (
             (self.omega * math.sqrt(d) <= 0.01)
+            & (eta <= 1e-4)
             & (arithmetic.approximate(measured.other_pivots) > 0).all(axis=0)
             & np.isfinite(self.zeta)
             & (measured.s.min(axis=0) ** 2 >= SMALLEST)  # (U)

@@ -20,7 +20,7 @@ _UPPER_ONES = np.triu(np.ones((GROUP, GROUP)))
 SUM_DEPTH = 3 * GROUP
 
 
-def gamma(operations: int, unit: float) -> float:
+def gamma(operations: float, unit: float) -> float:
     """The relative error of that many chained roundings."""
     return 1.01 * operations * unit
 

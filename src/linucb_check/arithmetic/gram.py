@@ -3,15 +3,17 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from linucb_check.arithmetic.pairs import Pairs
 from linucb_check.arithmetic.scalars import Objects, elementwise
 
 _LIMB_BITS = 20
-_ROWS_IN_A_SUM = 1 << (53 - 2 * _LIMB_BITS)  # so many products of two limbs add up exactly in a float
+_ROWS_IN_A_SUM = 1 << (52 - 2 * _LIMB_BITS)  # so many products of a limb and a sum of two add up exactly in a float
 _MAX_LIMBS = 8
 _FEW_ROWS = 8
 
@@ -45,69 +47,91 @@ def scaled(rows: NDArray[Any], scale: Objects) -> Objects:
     return elementwise(times, rows, scale)
 
 
-def _products_by_limbs(rows: NDArray[np.float64], scale: Objects) -> Objects | None:
-    """ZᵀZ for Z = rows × scale, by cutting Z into limbs whose float product is exact. None if Z is too wide."""
-    columns = np.ascontiguousarray(rows.T)
-    shifts = _shifts(scale)
-    count = -(-int((np.frexp(abs(columns).max(axis=1))[1] + shifts).max(initial=1)) // _LIMB_BITS)
-    if count > _MAX_LIMBS or len(rows) > _ROWS_IN_A_SUM:
+def _whole_floats(rows: NDArray[Any], scale: Objects) -> NDArray[np.float64] | None:
+    """The columns of rows × scale, if they are floats that few limbs hold."""
+    if rows.dtype != np.float64:
         return None
-    rest = np.ldexp(columns, (shifts - _LIMB_BITS * count)[:, None])
-    limbs = np.empty((count, *columns.shape))
+    with np.errstate(over="ignore"):
+        whole = np.ldexp(np.ascontiguousarray(rows.T), _shifts(scale)[:, None])
+    return whole if abs(whole).max() < 2.0 ** (_LIMB_BITS * _MAX_LIMBS) else None
+
+
+def _limbs(whole: NDArray[np.float64]) -> NDArray[np.float64]:
+    """On a new first axis, the most significant first."""
+    count = max(1, -(-math.frexp(abs(whole).max())[1] // _LIMB_BITS))
+    rest, limbs = whole * 2.0 ** (-_LIMB_BITS * count), np.empty((count, *whole.shape))
     for limb in limbs:
         rest *= 2.0**_LIMB_BITS
         rest -= np.trunc(rest, out=limb)
-    flat, width = limbs.reshape(-1, len(rows)), len(columns)
-    parts = (flat @ flat.T).astype(np.int64).reshape(count, width, count, width)
-    total = np.zeros((width, width), dtype=object)
-    for level in range(2 * count - 1):
-        same_weight = sum(parts[i, :, level - i] for i in range(count) if 0 <= level - i < count)
+    return limbs
+
+
+def _products_by_limbs(columns: NDArray[np.float64], weights: NDArray[np.float64] | None) -> Objects:
+    """Σ w·z·zᵀ of whole numbers, by cutting them into limbs whose float product is exact."""
+    left = right = _limbs(columns)
+    if weights is not None:
+        weighted = Pairs().lift(columns) * Pairs().lift(weights)  # a pair holds a product of two floats exactly
+        left = _limbs(np.stack([weighted.hi, weighted.lo])).sum(axis=1)
+    (width, rows), total = columns.shape, np.zeros((len(columns),) * 2, dtype=object)
+    parts = (left.reshape(-1, rows) @ right.reshape(-1, rows).T).astype(np.int64).reshape(len(left), width, -1, width)
+    for level in range(len(left) + len(right) - 1):
+        same_weight = sum(parts[i, :, level - i] for i in range(len(left)) if 0 <= level - i < len(right))
         total = (total << _LIMB_BITS) + np.asarray(same_weight).astype(object)
     return total
 
 
+def _covering_root(denominator: int) -> int:
+    """An integer whose square is a multiple of it."""
+    return denominator >> ((denominator & -denominator).bit_length() - 1) // 2
+
+
 @dataclass(frozen=True, eq=False)
 class Gram:
-    """Σ z zᵀ over `count` rows z: entry (i, j) is integers[i, j] / (scale[i]·scale[j])."""
+    """A symmetric matrix, such as Σ w·z·zᵀ over rows z: entry (i, j) is integers[i, j] / (scale[i]·scale[j])."""
 
     integers: Objects
     scale: Objects
-    count: int
 
     @staticmethod
-    def empty(width: int) -> "Gram":
-        return Gram(np.zeros((width, width), dtype=object), np.ones(width, dtype=object), 0)
+    def ridge(lam: Fraction, d: int) -> "Gram":
+        """λI, with a last row and column of zeros."""
+        root, integers = _covering_root(lam.denominator), np.zeros((d + 1, d + 1), dtype=object)
+        integers[range(d), range(d)] = int(lam * root**2)
+        return Gram(integers, np.array([root] * d + [1], dtype=object))
 
     @staticmethod
-    def of(rows: NDArray[Any]) -> "Gram":
+    def symmetric_part(matrix: NDArray[Any]) -> "Gram":
+        common = math.lcm(*denominators(matrix))
+        whole = scaled(matrix, np.full(len(matrix), common, dtype=object))
+        return Gram(whole + whole.T, np.ones(len(matrix), dtype=object)).divided(2 * common)
+
+    @staticmethod
+    def of(rows: NDArray[Any], weights: NDArray[Any] | None = None) -> "Gram":
+        if len(rows) > _ROWS_IN_A_SUM:
+            parts = (slice(first, first + _ROWS_IN_A_SUM) for first in range(0, len(rows), _ROWS_IN_A_SUM))
+            return reduce(
+                Gram.plus, (Gram.of(rows[part], None if weights is None else weights[part]) for part in parts)
+            )
         scale = denominators(rows)
-        by_limbs = rows.dtype == np.float64 and len(rows) > _FEW_ROWS
-        integers = _products_by_limbs(rows, scale) if by_limbs else None
-        if integers is None:
+        columns = _whole_floats(rows, scale) if len(rows) > _FEW_ROWS else None
+        common = np.ones(1, dtype=object) if weights is None else denominators(weights[:, None])
+        factors = None if weights is None else _whole_floats(weights[:, None], common)
+        if columns is not None and (weights is None or factors is not None):
+            integers = _products_by_limbs(columns, factors)
+        else:
             whole = scaled(rows, scale)
-            integers = whole.T @ whole
-        return Gram(integers, scale, len(rows))
+            integers = (whole if weights is None else whole * scaled(weights[:, None], common)).T @ whole
+        return Gram(integers, scale).divided(common.item())
+
+    def divided(self, divisor: int) -> "Gram":
+        root = _covering_root(divisor)
+        return self if divisor == 1 else Gram(self.integers * (root**2 // divisor), self.scale * root)
 
     def over(self, scale: Objects) -> Objects:
         """The integers for a scale that is a multiple of this one."""
         factor = scale // self.scale
         return self.integers if max(factor) == 1 else self.integers * np.outer(factor, factor)
 
-    def plus(self, rows: NDArray[Any]) -> "Gram":
-        if not len(rows):
-            return self
-        other = Gram.of(rows)
+    def plus(self, other: "Gram") -> "Gram":
         scale = elementwise(math.lcm, self.scale, other.scale)
-        return Gram(self.over(scale) + other.over(scale), scale, self.count + other.count)
-
-    def with_ridge(self, lam: Fraction, d: int) -> "Gram":
-        """λ added to the first d diagonal entries."""
-        twos = (lam.denominator & -lam.denominator).bit_length() - 1
-        scale = self.scale.copy()
-        scale[:d] = elementwise(math.lcm, scale[:d], np.array(lam.denominator >> (twos // 2), dtype=object))
-        integers = self.over(scale).copy()
-        integers[range(d), range(d)] += scale[:d] ** 2 * lam.numerator // lam.denominator
-        return Gram(integers, scale, self.count)
-
-    def fractions(self) -> Objects:
-        return elementwise(Fraction, self.integers, np.outer(self.scale, self.scale))
+        return Gram(self.over(scale) + other.over(scale), scale)

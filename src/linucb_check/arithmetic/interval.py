@@ -211,6 +211,14 @@ class Interval:
             return self[0]
         return self._summed(lambda x: x.sum(axis=0), len(self.lo))
 
+    def totals_by(self, groups: NDArray[np.intp]) -> "Interval":
+        """The sum of each group's entries. The groups ascend from 0, and none is empty."""
+        return self._summed(lambda x: np.bincount(groups, x).astype(float), int(np.bincount(groups).max()))
+
+    def top(self, count: int) -> "Interval":
+        """The largest entries of each column, in falling order. Each grows with every entry, so the ends sort apart."""
+        return Interval(np.sort(self.lo, axis=0)[::-1][:count], np.sort(self.hi, axis=0)[::-1][:count])
+
     def running_sum(self) -> "Interval":
         return self._summed(np.cumsum, len(self.lo))
 

@@ -25,9 +25,16 @@ def _context(digits: int) -> Any:
     return context
 
 
-def rounded(rationals: Objects, digits: int) -> Objects:
+def rounded(numbers: Objects, digits: int) -> Objects:
+    """Rationals, or the midpoints of balls."""
     context = _context(digits)
-    return elementwise(lambda x: context.fdiv(int(x.p), int(x.q)), rationals)
+
+    def nearest(x: Any) -> Any:
+        return (
+            context.mpf(tuple(map(int, x.mid().man_exp()))) if isinstance(x, arb) else context.fdiv(int(x.p), int(x.q))
+        )
+
+    return elementwise(nearest, numbers)
 
 
 def as_ball(x: Any) -> arb:

@@ -172,6 +172,19 @@ class Vector:
     def total(self) -> "Vector":
         return self._fold(operator.add)
 
+    def totals_by(self, groups: NDArray[np.intp]) -> "Vector":
+        parts = np.split(self.values, np.flatnonzero(np.diff(groups)) + 1)
+        return self._gather(reduce(operator.add, part) for part in parts)
+
+    def top(self, count: int) -> "Vector":
+        kept: list[Vector] = []
+        for k in range(len(self)):
+            row = self[k]
+            for place, larger in enumerate(kept):
+                kept[place], row = larger.maximum(row), larger.minimum(row)
+            kept = [*kept, row][:count]
+        return Vector(np.stack([row.values for row in kept]), self.field)
+
     def running_sum(self) -> "Vector":
         return self._gather(accumulate(self.values))
 

@@ -37,13 +37,12 @@ def _share(q: Quantities) -> FloatArray:
 
 
 def _is_no_rival(q: Quantities) -> Flags:
-    played, rivals = np.arange(q.facts.batch.actions.shape[1])[:, None] == q.chosen, q.block.offers.rivals
-    return played if rivals is None else played | ~rivals[:, q.rounds]
+    return ~q.facts.unplayed[:, q.rounds]
 
 
 def _played_size(q: Quantities) -> Num:
-    """A part of it that is at hand."""
-    return abs(q.held[0].pick(q.chosen)) + q.held[1].pick(q.chosen) * q.held_radius
+    """A part of it that is at hand. Of a slate, the least."""
+    return (abs(q.each_played(q.held[0])) + q.each_played(q.held[1]) * q.held_radius).least()
 
 
 def _within_the_floor(q: Quantities) -> Comparison:
@@ -53,15 +52,18 @@ def _within_the_floor(q: Quantities) -> Comparison:
 
 
 _choice = check("implementation", "choice", "the action played maximises U_t", *_JUDGED)
+_choice.reads("the m actions played have the m best U_t", lambda kind: kind.slates)
 
 
 @_choice.claim(needs=(_LISTED,), quick=_within_the_floor)
 def choice(q: Quantities) -> Comparison:
     """a rival's score and the played one"""
-    size, played = scores.sizes(q), q.held_played_score
+    size, played = scores.sizes(q), q.least_played(q.held_scores)
     leeway = _leeways(q, size)
-    near = q.held_scores - played <= leeway + leeway.pick(q.chosen)
-    return near.between(q.held_scores, played, (size + size.pick(q.chosen)) / 2, _share(q)).granted(_is_no_rival(q))
+    # Each action of a slate has to reach every rival.
+    own = leeway.pick(q.chosen) if len(q.played) == 1 else q.least_played(q.held_scores + leeway) - played
+    near = q.held_scores - played <= leeway + own
+    return near.between(q.held_scores, played, (size + q.least_played(size)) / 2, _share(q)).granted(_is_no_rival(q))
 
 
 def _curved_allowance(q: Quantities) -> tuple[Num, Num]:
@@ -84,7 +86,7 @@ def choice_by_logged_scores(q: Quantities) -> Comparison:
     """the best of the code's own logged scores and that of the action that it played"""
     values, broken = q.logged("scores")
     given, tolerance = q.lift(values), q.facts.root_tolerance
-    played, gap = given.pick(q.chosen), given.lead_over(q.chosen, None)
+    played, gap = q.least_played(given), q.lead(given)
     # Its own scores need no allowance for rounding. The floor is for libraries that break ties by noise.
     size = abs(played).maximum(abs(played + gap)).maximum(_played_size(q))
     near = (gap <= size * tolerance.floor).between(played + gap, played, size, tolerance.floor)
@@ -94,17 +96,25 @@ def choice_by_logged_scores(q: Quantities) -> Comparison:
 @_choice.claim(needs=(_FIRST_OF_TIES,), tightness=None)
 def first_of_ties(q: Quantities) -> Comparison:
     """no earlier action has exactly the played one's score"""
-    earlier = np.arange(q.facts.batch.actions.shape[1])[:, None] < q.chosen
-    return (abs(q.held_scores - q.held_played_score) <= 0).negated().granted(~earlier | _is_no_rival(q))
+    earlier = np.arange(q.facts.batch.actions.shape[1])[:, None] < q.played[:, None]
+    return (
+        (abs(q.held_scores - q.each_played(q.held_scores)[:, None]) <= 0).negated().granted(~earlier | _is_no_rival(q))
+    )
+
+
+def _plays_all(q: Quantities) -> Flags:
+    """Whether a slate leaves nothing else on offer."""
+    return np.zeros(1, bool) if len(q.played) == 1 else np.asarray(_is_no_rival(q).all(axis=0))
 
 
 def _far_apart(q: Quantities) -> Comparison:
-    played, least = q.held_played_score, q.held_scores.least()
+    played, least = q.held_scores.pick(q.chosen), q.held_scores.least()
     # No score's size exceeds this, since |⟨θ̂, a⟩| ≤ |U| + the bonus.
-    largest = abs(played + q.held_shortfall).maximum(abs(least)) + 2 * q.held_radius * q.held[1].largest()
-    largest = largest + q.lift(q.facts.ageing.typical_reward.max())
+    best = played + q.held_shortfall if len(q.played) == 1 else q.held_scores.largest()
+    largest = abs(best).maximum(abs(least)) + 2 * q.held_radius * q.held[1].largest()
+    largest = largest + q.lift(q.facts.ageing.sizes.typical_reward.max())
     quick = played - least <= largest * q.lift(2 * _share(q))
-    return replace(quick, holds=np.zeros_like(quick.holds))
+    return replace(quick, holds=np.zeros_like(quick.holds)).granted(_plays_all(q))
 
 
 # It fails in the decisive rounds.
@@ -115,9 +125,9 @@ _indifferent = check("condition", "indifferent", "every offered action would hav
 def indifferent(q: Quantities) -> Comparison:
     """the scores are within their leeways of one another"""
     if not q.facts.tolerance.cap:  # one score alone is then its own rival, which intervals cannot see
-        return abs(q.held_scores - q.held_played_score).where(~_is_no_rival(q), 0) <= 0
+        return abs(q.held_scores - q.each_played(q.held_scores)[:, None]).where(~_is_no_rival(q), 0) <= 0
     leeway = _leeways(q, scores.sizes(q))
-    return (q.held_scores - leeway).largest() <= (q.held_scores + leeway).least()
+    return ((q.held_scores - leeway).largest() <= (q.held_scores + leeway).least()).granted(_plays_all(q))
 
 
 @_indifferent.claim(needs=(_CURVED,))

@@ -12,17 +12,23 @@ from linucb_check.allowance.steps import Steps
 from linucb_check.model.block import Block
 from linucb_check.model.isotropy import Isotropy
 from linucb_check.trace.batch import Flags, Numbers
+from linucb_check.trace.kind import Kind
 
 if TYPE_CHECKING:
     from linucb_check.enclose.compact import Geometry
 
 
 class Facts:
-    def __init__(self, block: Block, previous: "Facts | None", rtol: float | None, ties: str) -> None:
+    def __init__(
+        self, block: Block, previous: "Facts | None", rtol: float | None, ties: str, kind: Kind | None = None
+    ) -> None:
         self.block, self.batch, self.settings, self.ties = block, block.batch, block.settings, ties
         dtype, printed = self.settings.dtype, self.settings.printed_digits is not None
         self.tolerance = Tolerance.of(dtype, rtol, printed=printed)
         self.root_tolerance = Tolerance.of(dtype, rtol, irrational=True)
+        self.kind: Kind = (kind or Kind.declared(self.settings) if previous is None else previous.kind).including(
+            self.batch
+        )
         self.ageing: Ageing = Ageing(block, None if previous is None else previous.ageing)
         self.steps: dict[str, Steps] = {
             name: Steps(
@@ -69,5 +75,46 @@ class Facts:
         return self.geometry.curved if self.has_set.any() and self.geometry.curved.any() else None
 
     @cached_property
-    def played_zero(self) -> Flags:
-        return ~(self.block.rows[:, :-1] != 0).any(axis=1)[self.block.after]
+    def first_trace(self) -> Fraction | int:
+        """tr V_0/(dλ)"""
+        if (V := self.settings.initial_V) is None:
+            return 1
+        diagonals = np.einsum("kii->ki", V)
+        return sum(map(Fraction, diagonals.flat)) / (diagonals.size * self.settings.lam_or_one)
+
+    @cached_property
+    def is_untouched(self) -> Flags:
+        """The rounds after which V is still V_0."""
+        changes = self.block.changes_so_far
+        if changes[self.block.starts[: self.block.lanes]].any():
+            return np.zeros(self.block.size, bool)
+        return changes[self.block.states_after(slice(None))].max(axis=0) == 0
+
+    @cached_property
+    def has_update(self) -> Flags:
+        made = self.block.made_by(np.arange(self.block.size))
+        return made.by_round(np.logical_or, made.is_update)
+
+    @cached_property
+    def adds_nothing(self) -> Flags:
+        """The states that a zero action leads to."""
+        return ~(self.block.rows[:, :-1] != 0).any(axis=1)
+
+    @cached_property
+    def in_slate(self) -> Flags | None:
+        """(K, rounds): the actions played. None where each round plays one."""
+        if (slate := self.batch.slate) is None:
+            return None
+        flags = np.zeros((self.batch.actions.shape[1] + 1, self.block.size), bool)
+        flags[slate, np.arange(self.block.size)[:, None]] = True
+        return flags[:-1]
+
+    @cached_property
+    def unplayed(self) -> Flags:
+        """(K, rounds): the actions that were on offer and not played."""
+        played = (
+            np.arange(self.batch.actions.shape[1])[:, None] == self.batch.chosen
+            if self.in_slate is None
+            else self.in_slate
+        )
+        return ~played if self.block.offers.rivals is None else ~played & self.block.offers.rivals

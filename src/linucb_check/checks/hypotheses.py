@@ -9,7 +9,7 @@ from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import DELTA, OFFER, RADIUS, STAR, Need, check, rule, setting
 
-_FIRST_ROUND = Need("", lambda facts: facts.block.start == 0 and facts.block.after == facts.block.after[0])
+_FIRST_ROUND = Need("", lambda facts: facts.block.start == 0 and np.arange(facts.block.size) == 0)
 _ROUNDED = Need("a dtype", lambda facts: with_rounding(Fraction(1), facts.settings, 1) > 1)
 _BATCHED = Need("`update`", lambda facts: facts.block.batched)
 _OWN_RADIUS = rule("fixed", "logged")
@@ -32,7 +32,7 @@ def parameter_norm(q: Quantities) -> Comparison:
 def mean_range(q: Quantities) -> Comparison:
     """max⟨θ*, a⟩ − min⟨θ*, a⟩ ≤ 1"""
     rounding = with_rounding(Fraction(1), q.settings, q.block.d) - 1
-    return q.mean_range <= 1 + (1 + abs(q.best_mean)) * (2 * rounding) if rounding else q.mean_range <= 1
+    return q.mean_range <= 1 + (1 + abs(q.top_mean)) * (2 * rounding) if rounding else q.mean_range <= 1
 
 
 def _covers(q: Quantities, rho: Num) -> Comparison:

@@ -2,13 +2,42 @@
 
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.checks.registry import COMPACT_SET, EVERY_OFFER, OFFER, RADIUS, STAR, Premises, check, rule
+from linucb_check.checks.registry import (
+    COMPACT_SET,
+    EVERY_OFFER,
+    NO_FORGETTING,
+    NO_SLATES,
+    OFFER,
+    PROMPT,
+    RADIUS,
+    STAR,
+    Need,
+    Premises,
+    check,
+    rule,
+)
 from linucb_check.checks.terms import Terms
 from linucb_check.enclose.identities import Eliminated
+from linucb_check.trace.kind import Kind
 
 _CONTAINMENT: Premises = ("confidence", "radius", "fresh_radius", "unrounded_parameter_norm", "unrounded_radius")
 _ROUND: Premises = ("containment", "choice")
 _CLIPPED: Premises = (*_ROUND, "range", "radius_floor", "unrounded_range")
+_UPDATE = Need("an update that arrives", lambda facts: facts.has_update)
+# Only the theorem's radius follows the determinant, which falls when the run forgets.
+_RISING = Need(
+    f"{NO_FORGETTING.lacking}, or a radius that is not the theorem's",
+    lambda facts: not facts.kind.forgets or facts.settings.radius_rule != "theorem",
+    is_of_the_run=True,
+)
+
+
+def _has_slates(kind: Kind) -> bool:
+    return kind.slates
+
+
+def _is_not_prompt(kind: Kind) -> bool:
+    return not kind.is_prompt
 
 
 @check("lemma", "pivots", "all d pivots exist and are nonzero").claim(identity=True, tightness=None)
@@ -24,6 +53,7 @@ def inverse(e: Eliminated) -> FloatArray:
 
 
 _determinant = check("lemma", "determinant", "s·∏p_k = det V_t ≥ λ^d")
+_determinant.reads("s·∏p_k = det V_t > 0", lambda kind: not kind.keeps_lam)
 
 
 @_determinant.claim(identity=True)
@@ -32,19 +62,23 @@ def determinant(e: Eliminated) -> FloatArray:
     return e.mismatch(e.pivot_product, e.det)
 
 
-@_determinant.claim(tightness=None)
+@_determinant.claim(needs=(Need("", lambda facts: facts.kind.keeps_lam),), tightness=None)
 def determinant_floor(q: Terms) -> Comparison:
     """0 ≤ log(D_t/λ^d)"""
     return q.log_ratio >= 0
 
 
-@check("lemma", "det_ratio", "D_t/D_{t−1} = 1 + u_t").claim(identity=True)
+_det_ratio = check("lemma", "det_ratio", "D_t/D_{t−1} = 1 + u_t", _UPDATE)
+_det_ratio.reads("D' = D·(1 + w·u) for each update", _is_not_prompt)
+
+
+@_det_ratio.claim(identity=True)
 def det_ratio(e: Eliminated) -> FloatArray:
     """D_t = D_{t−1}·(1 + u_t)"""
-    return e.mismatch(e.det, e.det_before * (1 + e.u))
+    return e.mismatch(e.det, e.det_before * (1 + e.gain))
 
 
-_beta_monotone = check("lemma", "beta_monotone", "β_{t−1} ≤ β_t", RADIUS, premises=("rule_not_logged",))
+_beta_monotone = check("lemma", "beta_monotone", "β_{t−1} ≤ β_t", RADIUS, _RISING, premises=("rule_not_logged",))
 
 
 @_beta_monotone.claim(needs=(rule("theorem"),), tightness="gap")
@@ -80,7 +114,11 @@ def optimism_over_a_set(q: Terms) -> Comparison:
     return q.error_in_cone <= q.radius
 
 
-@check("lemma", "best_mean", "max⟨θ*, a⟩ ≤ U_t(A_t) + s_t", STAR, RADIUS, OFFER, premises=_ROUND).claim(tightness="gap")
+_best_mean = check("lemma", "best_mean", "max⟨θ*, a⟩ ≤ U_t(A_t) + s_t", STAR, RADIUS, OFFER, premises=_ROUND)
+_best_mean.reads("Σ the m best ⟨θ*, a⟩ ≤ ΣU_t(A) + s_t", _has_slates)
+
+
+@_best_mean.claim(tightness="gap")
 def best_mean(q: Terms) -> Comparison:
     """max⟨θ*, a⟩ ≤ U_t(A_t) + s_t"""
     return q.best_mean <= q.played_score + q.slack
@@ -88,7 +126,7 @@ def best_mean(q: Terms) -> Comparison:
 
 _lower_bound = check(
     "lemma", "lower_bound", "⟨θ*, A_t⟩ ≥ U_t(A_t) − 2√β_t√u_t", STAR, RADIUS, premises=("containment",)
-)
+).reads("Σ⟨θ*, A⟩ ≥ ΣU_t(A) − 2√β_t·Σ√u", _has_slates)
 
 
 @_lower_bound.claim(tightness="gap")
@@ -98,6 +136,7 @@ def lower_bound(q: Terms) -> Comparison:
 
 
 _round_regret = check("lemma", "round_regret", "0 ≤ r_t ≤ 2√β_t√u_t + s_t", STAR, RADIUS, OFFER, premises=_ROUND)
+_round_regret.reads("0 ≤ r_t ≤ 2√β_t·Σ√u + s_t", _has_slates)
 
 
 @_round_regret.claim(tightness=None)
@@ -112,13 +151,13 @@ def round_regret(q: Terms) -> Comparison:
     return q.regret <= q.double_bonus + q.slack
 
 
-@check("lemma", "clipped_regret", "r̃_t ≤ 2√B_t·min{1, √u_t}", STAR, RADIUS, OFFER, premises=_CLIPPED)
+@check("lemma", "clipped_regret", "r̃_t ≤ 2√B_t·min{1, √u_t}", STAR, RADIUS, OFFER, NO_SLATES, premises=_CLIPPED)
 def clipped_regret(q: Terms) -> Comparison:
     """r̃_t ≤ 2√B_t·min{1, √u_t}"""
     return q.net_regret <= 2 * q.top_radius * q.width.minimum(1)
 
 
-@check("lemma", "squared_regret", "r̃_t² ≤ 4B_t·min{1, u_t}", STAR, RADIUS, OFFER, premises=_CLIPPED)
+@check("lemma", "squared_regret", "r̃_t² ≤ 4B_t·min{1, u_t}", STAR, RADIUS, OFFER, NO_SLATES, premises=_CLIPPED)
 def squared_regret(q: Terms) -> Comparison:
     """r̃_t² ≤ 4B_t·min{1, u_t}"""
     return q.net_regret * q.net_regret <= 4 * q.top_beta * q.clipped_u
@@ -126,7 +165,13 @@ def squared_regret(q: Terms) -> Comparison:
 
 _SUMMED = (STAR, RADIUS, EVERY_OFFER)
 _cauchy_schwarz = check(
-    "lemma", "cauchy_schwarz", "R_t ≤ √(tΣr²), S_t + 2√(tB_tΣmin{1, u})", *_SUMMED, premises=_CLIPPED, so_far=True
+    "lemma",
+    "cauchy_schwarz",
+    "R_t ≤ √(tΣr²), S_t + 2√(tB_tΣmin{1, u})",
+    *_SUMMED,
+    NO_SLATES,
+    premises=_CLIPPED,
+    so_far=True,
 )
 
 
@@ -143,14 +188,18 @@ def cauchy_schwarz(q: Terms) -> Comparison:
     return q.total_regret <= q.potential_bound
 
 
-@check("lemma", "potential", "Σmin{1, u} ≤ 2·log(D_t/D_0)").claim(long_sum=True)
+_potential = check("lemma", "potential", "Σmin{1, u} ≤ 2·log(D_t/D_0)", NO_FORGETTING)
+_potential.reads("Σmin{1, w·u} ≤ 2·log(D_t/D_0)", _is_not_prompt)
+
+
+@_potential.claim(long_sum=True)
 def potential(q: Terms) -> Comparison:
     """Σmin{1, u} ≤ 2·log(D_t/D_0)"""
     return q.potential <= 2 * q.log_ratio
 
 
 _regret_bound = check(
-    "lemma", "regret_bound", "R_t ≤ S_t + √(8tB_t·log(D_t/D_0))", *_SUMMED, premises=_CLIPPED, so_far=True
+    "lemma", "regret_bound", "R_t ≤ S_t + √(8tB_t·log(D_t/D_0))", *_SUMMED, PROMPT, premises=_CLIPPED, so_far=True
 )
 
 
@@ -166,7 +215,12 @@ def bare_regret_bound(q: Terms) -> Comparison:
     return q.total_regret <= q.bare_regret_bound
 
 
-@check("lemma", "trace_bound", "log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))", premises=("feature_norm",), so_far=True)
+_trace_bound = check(
+    "lemma", "trace_bound", "log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))", NO_FORGETTING, premises=("feature_norm",), so_far=True
+).reads("log(D_t/D_0) ≤ d·log((tr V_0 + L²Σw)/d) − log D_0", lambda kind: kind.initial_V or not kind.is_prompt)
+
+
+@_trace_bound
 def trace_bound(q: Terms) -> Comparison:
     """log(D_t/D_0) ≤ d·log(1 + tL²/(dλ))"""
     return (q.log_ratio <= q.trace_bound).settled(q.isotropic)
@@ -177,9 +231,10 @@ _final_bound = check(
     "final_bound",
     "R_t ≤ S_t + √(8dtB_t·log(1 + tL²/(dλ)))",
     *_SUMMED,
+    PROMPT,
     premises=(*_CLIPPED, "feature_norm"),
     so_far=True,
-)
+).reads("R_t ≤ S_t + √(8tB_t·(d·log((tr V_0 + tL²)/d) − log D_0))", lambda kind: kind.initial_V)
 
 
 @_final_bound.claim(long_sum=True)

@@ -82,7 +82,7 @@ _logged_b = check("implementation", "logged_b", "the logged b is b_t", logged("b
 def logged_b(q: Quantities) -> Comparison:
     """the logged and the true b"""
     true, ageing = q.source.of_states("b", _held(q)), q.facts.ageing
-    size = abs(true).maximum(q.lift(ageing.mass[:, _held(q)]))
+    size = abs(true).maximum(q.lift(ageing.sizes.mass[:, _held(q)]))
     return _by_error(q, "b", true, size, q.facts.tolerance, q.lift(ageing.b_error(_held(q))))
 
 
@@ -153,7 +153,7 @@ def logged_logdet(q: Quantities) -> Comparison:
 def logged_theta(q: Quantities) -> Comparison:
     """the logged and the true theta"""
     true, ageing = q.source.of_states("theta", _held(q)), q.facts.ageing
-    size = abs(true).maximum(q.lift(ageing.theta_size(_held(q))))
+    size = abs(true).maximum(q.lift(ageing.sizes.theta_size(_held(q))))
     return _by_error(q, "theta", true, size, q.facts.tolerance, q.lift(ageing.theta_error(_held(q))), abs(true))
 
 

@@ -10,14 +10,15 @@ from typing import Any, cast
 import numpy as np
 
 from linucb_check.allowance.rule import with_rounding
-from linucb_check.arithmetic.comparison import Comparison, Flags, Num
+from linucb_check.arithmetic.comparison import Comparison, Flags, Num, Operand
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks.facts import Facts
 from linucb_check.checks.running import History, Running
 from linucb_check.checks.terms import Terms, term
 from linucb_check.enclose.enclosures import TrueValues
 from linucb_check.model import radius as theorem
-from linucb_check.model.block import Freshness
+from linucb_check.model.block import Freshness, Made
+from linucb_check.trace.batch import Indices
 from linucb_check.trace.numbers import finite
 
 
@@ -70,32 +71,104 @@ class Quantities(Terms):
         estimates, widths = self.source.scores(freshness, self.rounds)
         return self.on_offer(estimates), self.on_offer(widths)
 
-    def _lead(self, values: Num) -> Num:
-        rivals = self.block.offers.rivals
-        return values.lead_over(self.chosen, None if rivals is None else rivals[:, self.rounds])
+    # The actions played: one, or a slate
+
+    @term
+    def _slate(self) -> Indices | None:
+        """(m, rounds), padded with −1."""
+        return None if self.facts.batch.slate is None else self.facts.batch.slate[self.rounds].T
+
+    @term
+    def played(self) -> Indices:
+        """(m, rounds). A shorter slate repeats its first."""
+        return self.chosen[None] if self._slate is None else np.where(self._slate < 0, self.chosen, self._slate)
+
+    def each_played(self, values: Num) -> Num:
+        return values[self.played, np.arange(len(self.index))]
+
+    def over_played(self, values: Num) -> Num:
+        """Their sum."""
+        return (
+            values.pick(self.chosen)
+            if self._slate is None
+            else self.each_played(values).where(self._slate >= 0, 0).total()
+        )
+
+    def least_played(self, values: Num) -> Num:
+        return values.pick(self.chosen) if self._slate is None else self.each_played(values).least()
+
+    def lead(self, values: Num) -> Num:
+        """The sum of the m best values less that of the m played."""
+        if self._slate is None:
+            rivals = self.block.offers.rivals
+            return values.lead_over(self.chosen, None if rivals is None else rivals[:, self.rounds])
+        # Pair the best rival with the worst played, and so on. What fills the gaps can lead nowhere.
+        played, size = self.each_played(values), len(self._slate)
+        best = values.where(self.facts.unplayed[:, self.rounds], played.least() - 1).top(size)
+        return (best + (-played.where(self._slate >= 0, best[0] + 1)).top(size)).maximum(0).total()
 
     t = _of(lambda q: q.lift(q.index + (q.block.start + 1.0)))
-    lam = _of(lambda q: q.lift(q.settings.lam))
+    lam = _of(lambda q: q.lift(q.settings.lam_or_one))
+
+    # The updates that arrive
+
+    @term
+    def _made(self) -> Made:
+        return self.block.made_by(self.index)
+
+    def _over_updates(self, values: Num, counted: Flags | bool = True) -> Num:
+        """Each round's sum of a value of the states that its updates made."""
+        made, counted = self._made, self._made.is_update & counted
+        values = values if counted.all() else values.where(counted, 0)
+        return values if len(made.states) == len(self.index) else values.totals_by(made.owners)
+
+    def _clipped_gain(self) -> Num:
+        if self.block.is_plain:
+            return self.clipped_u
+        gains = self.source.of_states("gain", self._made.states).maximum(0).minimum(1)
+        return self._over_updates(gains, ~self.facts.adds_nothing[self._made.states])
+
+    _summed_weight = _running(lambda q: q._over_updates(q.lift(q.block.leading.factors("weights")[q._made.states])))
+    total_weight = _of(lambda q: q.t if q.facts.kind.is_prompt else q._summed_weight)
 
     # Determinants
 
-    log_ratio = _of(lambda q: q.source.of_states("log_ratio", q.block.states_after(q.rounds)).total())  # log(D_t/D_0)
+    def _log_det(self, states: Indices) -> Num:
+        """log(D/λ^d)"""
+        return self.source.of_states("log_ratio", states).total()
+
+    def _first_log_det_once(self) -> Num:
+        if not self.is_first_round.any():
+            return self.lift(np.zeros(len(self.index)))
+        return self._log_det(self.block.states_before("fresh", [0])).where(self.is_first_round, 0)
+
+    _first_log_det = _running(lambda q: q._first_log_det_once())
+    first_log_det: Operand = term(lambda q: q._first_log_det if q.facts.kind.initial_V else 0)
+    first_trace: Operand = term(lambda q: q.facts.first_trace)
+
+    @term
+    def log_ratio(self) -> Num:
+        """log(D_t/D_0)"""
+        log_det = self._log_det(self.block.states_after(self.rounds))
+        if not self.facts.kind.initial_V:
+            return log_det
+        return (log_det - self.first_log_det).where(~self.facts.is_untouched[self.rounds], 0)
 
     @term
     def log_growth(self) -> Num:
-        """log(D_t/D_{t−1}). A zero action leaves V as it was."""
-        after = self.block.after[self.rounds]
-        growth = self.source.of_states("log_ratio", after) - self.source.of_states("log_ratio", after - 1)
-        zero = self.facts.played_zero[self.rounds]
-        return growth.where(~zero, 0) if zero.any() else growth
+        """log(D_t/D_{t−1}), where nothing is forgotten. A zero action leaves V as it was."""
+        made = self._made
+        growth = self.source.of_states("log_ratio", made.states) - self.source.of_states("log_ratio", made.earlier)
+        return self._over_updates(growth, ~self.facts.adds_nothing[made.states])
 
     # Radii
 
     def _rho(self, freshness: Freshness, star_squared: Fraction = Fraction(0)) -> Num:
-        lam, m2, delta = self.settings.lam, self.settings.m2, self.settings.delta
+        lam, m2, delta = self.settings.lam_or_one, self.settings.m2, self.settings.delta
         assert m2 is not None
         assert delta is not None
-        log_ratio = self.source.of_states("log_ratio", self.block.states_before(freshness, self.rounds)).total()
+        log_ratio = self._log_det(self.block.states_before(freshness, self.rounds))
+        log_ratio = log_ratio if self.facts.kind.keeps_lam else log_ratio.maximum(0)
         prior = self.lift(lam * max(m2**2, star_squared)).sqrt()
         return theorem.rho(prior, self.settings.sigma, self.lift(1 / delta**2).log(), log_ratio)
 
@@ -143,11 +216,15 @@ class Quantities(Terms):
         stale = self.block.batched and self.settings.radius_rule == "theorem"
         return self.held_rho.maximum(1) if stale else self.radius
 
-    _top_logged_radius = _running(lambda q: q.radius, maximum=True)
+    _top_radius = _running(lambda q: q.radius, maximum=True)
     # The largest logged radius or β: at least 1 just when B_t is, and free of the root's rounding.
     top_logged_value = _running(lambda q: q.lift(q.facts.radii[q.index + 1]), maximum=True)
 
-    top_radius = _of(lambda q: q._top_logged_radius if q.settings.radius_rule == "logged" else q.radius)  # √B_t
+    @term
+    def top_radius(self) -> Num:
+        """√B_t"""
+        rule = self.settings.radius_rule
+        return self._top_radius if rule == "logged" or (rule == "theorem" and self.facts.kind.forgets) else self.radius
 
     # Scores
 
@@ -162,11 +239,11 @@ class Quantities(Terms):
 
     scores = _of(lambda q: q._fresh[0] + q._fresh[1] * q.radius)  # U_t(a)
     held_scores = _of(lambda q: q.held[0] + q.held[1] * q.held_radius if q.block.batched else q.scores)
-    played_score = _of(lambda q: q.scores.pick(q.chosen))
-    held_played_score = _of(lambda q: q.held_scores.pick(q.chosen) if q.block.batched else q.played_score)
+    played_score = _of(lambda q: q.over_played(q.scores))
+    held_played_score = _of(lambda q: q.over_played(q.held_scores) if q.block.batched else q.played_score)
 
     def _shortfall(self, freshness: Freshness, scores: Num, played: Num, radius: Num) -> Num:
-        return self._over_curved(self._lead(scores), lambda: self._curved_score(freshness, radius) - played)
+        return self._over_curved(self.lead(scores), lambda: self._curved_score(freshness, radius) - played)
 
     def _curved_score(self, freshness: Freshness, radius: Num) -> Num:
         """max U over a ball or ellipsoid."""
@@ -187,7 +264,7 @@ class Quantities(Terms):
         return self._shortfall("held", self.held_scores, self.held_played_score, self.held_radius)
 
     slack = _of(lambda q: q._if_accepted("choice", q.shortfall))  # s_t
-    width = _of(lambda q: q._fresh[1].pick(q.chosen))  # √u_t
+    width = _of(lambda q: q.over_played(q._fresh[1]))  # √u_t
 
     # What needs θ*
 
@@ -205,18 +282,21 @@ class Quantities(Terms):
 
     means = _of(lambda q: q.on_offer(q.source.of_rounds("mean", q.rounds)))
     _curved_mean = _of(lambda q: q.source.adopt(q.facts.geometry.best_mean(q.index)))
-    best_mean = _of(lambda q: q._over_curved(q.means.largest(), lambda: q._curved_mean))
-    mean_range = _of(lambda q: q.best_mean + q._over_curved(-q.means.least(), lambda: q._curved_mean))
-    played_mean = _of(lambda q: q.means.pick(q.chosen))
+    top_mean = _of(lambda q: q._over_curved(q.means.largest(), lambda: q._curved_mean))
+    mean_range = _of(lambda q: q.top_mean + q._over_curved(-q.means.least(), lambda: q._curved_mean))
+    played_mean = _of(lambda q: q.over_played(q.means))
 
     @term
     def regret(self) -> Num:
         """r_t"""
-        lead = self._lead(self.means)
-        if isinstance(lead, Interval) and self.block.lanes == 1 and (near := (lead.lo == 0) & (lead.hi > 0)).any():
+        lead = self.lead(self.means)
+        has_copies = self.block.lanes == 1 and self._slate is None
+        if isinstance(lead, Interval) and has_copies and (near := (lead.lo == 0) & (lead.hi > 0)).any():
             # A copy of the played action ties with it exactly, which intervals cannot see.
             lead = self.means.lead_over(self.chosen, self.block.offers.rivals_without_copies(near))
         return self._over_curved(lead, lambda: self._curved_mean - self.played_mean)
+
+    best_mean = _of(lambda q: q.top_mean if q._slate is None else q.played_mean + q.regret)
 
     # Norms
 
@@ -235,14 +315,19 @@ class Quantities(Terms):
 
     @term
     def isotropic(self) -> Flags:
-        """The rounds in which D_t/D_0 is (1 + tc²/(dλ))^d for some c ≤ L, since V_t is a multiple of I."""
+        """The rounds in which D_t/D_0 is (1 + tc²/(dλ))^d for some c ≤ L, or nothing has been learned."""
         isotropy, L = self.facts.isotropy, self.settings.L
-        return isotropy.rounds[self.rounds] & (L is None or isotropy.length <= L)
+        return (isotropy.rounds & (L is None or isotropy.length <= L) | self.facts.is_untouched)[self.rounds]
 
     # Sums over rounds 1..t
 
     total_regret = _running(lambda q: q.regret)
     total_squared_regret = _running(lambda q: q.regret * q.regret)
     total_slack = _running(lambda q: q.slack)
-    potential = _running(lambda q: q.clipped_u)
+    potential = _running(lambda q: q._clipped_gain())
+    total_clipped_u = _running(lambda q: q.clipped_u)
     regret_certificate = _running(lambda q: q.shortfall + q.double_bonus)
+
+    def keep_up(self) -> None:
+        """Read the running quantities that only a later round, of another kind, may come to need."""
+        _ = self._summed_weight, self._top_radius if self.settings.radius_rule in ("theorem", "logged") else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from linucb_check.checks.facts import Facts
+from linucb_check.trace.kind import Kind
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A `rounding` condition is the form of a hypothesis with no allowance: a lemma that it alone excuses still passes.
@@ -22,6 +23,7 @@ Premises = tuple[Premise, ...]
 class Need:
     lacking: str  # what to tell the user when no round has it
     met: Callable[[Facts], Any]  # a bool, or one for each round
+    is_of_the_run: bool = False  # it asks for a kind of run, so even the last round can withdraw a check from all
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,22 @@ class Check:
     premises: Premises = ()
     so_far: bool = False  # the premises must have held in rounds 1..t
     claims: list[Claim] = field(default_factory=list)
+    # The kinds of run for which it reads otherwise, and how.
+    variants: list[tuple[Callable[[Kind], bool], str]] = field(default_factory=list)
+
+    def reads(self, statement: str, where: Callable[[Kind], bool]) -> "Check":
+        self.variants.append((where, statement))
+        return self
+
+    def statement_in(self, kind: Kind) -> str:
+        return next((statement for where, statement in self.variants if where(kind)), self.statement)
+
+    def text_of(self, claim: Claim, kind: Kind) -> str:
+        """The docstring of a check's main claim speaks of the textbook's runs."""
+        is_reworded = (
+            claim.tightness is not None and self.group == "lemma" and self.statement_in(kind) != self.statement
+        )
+        return self.statement_in(kind) if is_reworded else claim.text
 
     def claim(self, **options: Any) -> Callable[[Function], Function]:
         """Add the decorated function as a claim. The first line of its docstring is what messages quote."""
@@ -99,6 +117,18 @@ def rule(*names: str) -> Need:
     return Need(f"the radius rule {' or '.join(names)}", lambda facts: facts.settings.radius_rule in names)
 
 
+def ruled_out(needs: Iterable[Need], facts: Facts) -> list[Need]:
+    """Those that the kind of the run so far does not meet."""
+    return [need for need in needs if need.is_of_the_run and not need.met(facts)]
+
+
+def _of_kind(lacking: str, allows: Callable[[Kind], bool]) -> Need:
+    return Need(lacking, lambda facts: allows(facts.kind), is_of_the_run=True)
+
+
+NO_SLATES = _of_kind("one action a round, not a slate", lambda kind: not kind.slates)
+NO_FORGETTING = _of_kind("a run without a `discount` or a `window`", lambda kind: not kind.forgets)
+PROMPT = _of_kind("each round's one update to arrive at once, with weight 1, and to stay", lambda kind: kind.is_prompt)
 STAR, DELTA = setting("theta_star"), setting("delta")
 RADIUS = Need("`alpha` or `delta`", lambda facts: facts.settings.radius_rule is not None)
 OFFER = Need("the offered actions", lambda facts: facts.batch.offered)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from linucb_check.arithmetic.comparison import Flags, Num
+from linucb_check.arithmetic.comparison import Flags, Num, Operand
 
 T = TypeVar("T")
 
@@ -48,7 +48,13 @@ class Terms:
     total_regret: Num
     total_squared_regret: Num
     total_slack: Num
-    potential: Num  # Σ min{1, u}
+    potential: Num  # Σ min{1, w·u} over the updates
+
+    # As in the textbook, unless a run says otherwise.
+    first_trace: Operand = 1  # tr V_0/(dλ)
+    first_log_det: Operand = 0  # log(D_0/λ^d)
+    total_weight = _of(lambda q: q.t)  # Σw over the updates
+    total_clipped_u = _of(lambda q: q.potential)  # Σ min{1, u} over the decisions
 
     top_beta = _of(lambda q: q.top_radius * q.top_radius)
     clipped_u = _of(lambda q: (q.width * q.width).minimum(1))  # min{1, u_t}
@@ -58,9 +64,12 @@ class Terms:
     def _root_bound(self, logarithm: Num) -> Num:
         return (8 * self.t * self.top_beta * logarithm).sqrt()
 
-    potential_bound = _of(lambda q: q.total_slack + q._root_bound(q.potential / 2))  # S_t + 2√(t·B_t·Σ min{1, u})
+    potential_bound = _of(lambda q: q.total_slack + q._root_bound(q.total_clipped_u / 2))  # S_t + 2√(t·B_t·Σ min{1, u})
     bare_regret_bound = _of(lambda q: q._root_bound(q.log_ratio))  # The theorem's own, without S_t.
     regret_bound = _of(lambda q: q.total_slack + q.bare_regret_bound)
-    trace_bound = _of(lambda q: q.d * (1 + q.t * q.L_squared / (q.d * q.lam)).log())  # d·log(1 + tL²/(dλ))
+    # d·log((tr V_0 + L²Σw)/d) − log D_0, which in the textbook is d·log(1 + tL²/(dλ))
+    trace_bound = _of(
+        lambda q: q.d * (q.total_weight * q.L_squared / (q.d * q.lam) + q.first_trace).log() - q.first_log_det
+    )
     bare_final_bound = _of(lambda q: q._root_bound(q.trace_bound))
     final_bound = _of(lambda q: q.total_slack + q.bare_final_bound)

@@ -43,6 +43,15 @@ def _choice(flag: str, choices: str, help: str) -> Callable[[Any], Any]:
     return click.option(flag, type=click.Choice(choices.split(), case_sensitive=False), help=help)
 
 
+_STATE = (("V", "rows"), ("b", "vector"))
+KIND_OPTIONS = [
+    click.option("--weight", type=NUMBER, help="The weight of each update.  [default: 1]"),
+    click.option("--delay", type=NUMBER, help="The rounds that an update takes to arrive.  [default: 0]"),
+    click.option("--discount", type=NUMBER, help="γ in (0, 1]: each round fades V − λI and b by it.  [default: 1]"),
+    click.option("--discount-lam", is_flag=True, default=None, help="λI fades too."),
+    _choice("--discount-arms", "all played", "Which arms of the disjoint model fade in a round.  [default: all]"),
+    click.option("--window", type=NUMBER, help="The rounds that an update stays."),
+]
 _SETTINGS = [
     click.option("--lam", type=NUMBER, help="The regulariser λ > 0. 0.1 is the float, 1/10 the rational."),
     click.option("--alpha", type=NUMBER, help="A constant √β, as most libraries use."),
@@ -68,6 +77,13 @@ _SETTINGS = [
     click.option("--actions", type=JsonLike("rows"), help="One action set for every round: '1,0;0,1'."),
     click.option("--action-set", metavar="JSON", help="""One compact set for every round: '{"ball": 1}'."""),
     click.option("--printed-digits", type=NUMBER, help="The log was rounded to this many digits: 6 for %.6f."),
+    click.option("--initial", metavar="FILE", help="The state before round 1: an NPZ with V (λI included) and b."),
+    *(
+        click.option(f"--initial-{name}", f"initial_{name}", type=JsonLike(shape), hidden=True)
+        for name, shape in _STATE
+    ),
+    *KIND_OPTIONS,
+    _choice("--missing-reward", "skip zero", "What the learner did with a round that has no reward."),
     click.option("--settings", metavar="FILE", help="A JSON object of these settings. A flag wins over it."),
 ]
 _READING = [

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.diagnosis import drift, rounding
-from linucb_check.diagnosis.accounts import Account, explain
+from linucb_check.diagnosis import drift, rounding, undeclared
+from linucb_check.diagnosis.accounts import Account, explain, explain_by
 from linucb_check.diagnosis.evidence import Excerpt, Probes, gather
-from linucb_check.diagnosis.faults import FAULTS, Form
+from linucb_check.diagnosis.faults import FAULTS, Fault, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.judging import Judge
 from linucb_check.diagnosis.variant import Variant
@@ -18,6 +18,7 @@ from linucb_check.trace import Run
 
 __all__ = ["FAULTS", "diagnose"]
 
+_OF_THE_FIRST_STATE = ("lam_inverted", "lam_differs", "intercept_unregularised", "untrained_arm")
 _RADII = {"radius", "beta"}
 _LARGEST_STATE = 2**22  # entries in the matrices of all arms together
 
@@ -38,8 +39,9 @@ def diagnose(trace: Run, checks: Mapping[str, CheckResult], rtol: float | None =
             judge = Judge(excerpt, rtol, trace.settings.printed_digits)
             if of_code:
                 names = set(probes.logged) - _RADII if own_radius else set(probes.logged)
-                causes += _causes(Search(judge, probes.only(names), declared), list(FAULTS))
-                causes = causes or _not_copied(excerpt, probes, checks)
+                search, has_start = Search(judge, probes.only(names), declared), trace.settings.initial_V is not None
+                causes += _causes(search, [name for name in FAULTS if not (has_start and name in _OF_THE_FIRST_STATE)])
+                causes = causes or _not_copied(excerpt, probes, checks) or _undeclared(search)
             if of_radius:  # the code's own radius is too small: is it the theorem's, got wrong?
                 search = Search(judge, probes.only(_RADII), replace(declared, rule="theorem"))
                 causes += _causes(search, ["beta_is_radius", "log_base", "sigma_missing", "sigma_differs"])
@@ -59,7 +61,7 @@ def _causes(search: Search, names: list[str]) -> list[Cause]:
         return []
     extent = _extent(search.judge.excerpt, search.probes)
     if found := explain(search, names):
-        return [_cause(name, form, one, found, search, extent) for one in found for name, form in one.faults]
+        return [_cause(name, FAULTS[name], form, one, found, search) for one in found for name, form in one.faults]
     if "lower_precision" in names and (says := rounding.lower_precision(search)):
         replayed = f"A sound replay reproduces {extent} to the accuracy of float32."
         return [Cause("lower_precision", f"{says}. {replayed} {FAULTS['lower_precision'].remedy}")]
@@ -69,6 +71,19 @@ def _causes(search: Search, names: list[str]) -> list[Cause]:
     if "accumulated_rounding" in names and (says := drift.accumulated_rounding(search)):
         return [Cause("accumulated_rounding", f"{says}. {FAULTS['accumulated_rounding'].remedy}")]
     return []
+
+
+def _undeclared(search: Search) -> list[Cause]:
+    if not search.probes.logged or not len(search.wrong):
+        return []
+    kinds = undeclared.kinds(search.base.disjoint) if search.judge.excerpt.changes is None else {}
+    if found := explain_by(search, kinds):
+        return [_cause(name, kinds[name], form, one, found, search) for one in found for name, form in one.faults]
+    if (read := undeclared.read_off_the_log(search)) is None:
+        return []
+    id, says, declared, passed = read
+    extent = _extent(search.judge.excerpt, passed.probes)
+    return [Cause(id, f"{says}. Replaying that reproduces {extent}. To declare it, {declared}.")]
 
 
 def _not_copied(excerpt: Excerpt, probes: Probes, checks: Mapping[str, CheckResult]) -> list[Cause]:
@@ -86,17 +101,22 @@ def _not_copied(excerpt: Excerpt, probes: Probes, checks: Mapping[str, CheckResu
     return [Cause("not_copied", f"{says}. {FAULTS['not_copied'].remedy}")]
 
 
-def _cause(name: str, form: Form, own: Account, found: list[Account], search: Search, extent: str) -> Cause:
-    value, fitted = _fitted(form, own.variant, search)
+def _cause(name: str, fault: Fault, form: Form, own: Account, found: list[Account], search: Search) -> Cause:
+    (value, fitted), period = _fitted(form, own.variant, search), own.variant.decay_period
+    extent = _extent(search.judge.excerpt, search.probes)
     partners = [other for other, _ in own.faults if other != name]
     rivals = dict.fromkeys(other for one in found for other, _ in one.faults if other not in [name, *partners])
     together = "".join(f", together with `{other}`," for other in partners)
-    sentences = [f"{form.says.format(value=value)}.", f"Replaying that{together} reproduces {extent}."]
+    sentences = [f"{form.says.format(value=value, period=period)}.", f"Replaying that{together} reproduces {extent}."]
     if rivals:
         others = _listed([f"`{rival}`" for rival in rivals], "or")
         hint = "" if search.numeric else "; logged scores would say more"
         sentences.append(f"The log cannot tell this from {others}{hint}.")
-    return Cause(name, " ".join([*sentences, FAULTS[name].remedy]), fitted)
+    if form.declared:
+        played = ", with --discount-arms played" * own.variant.disjoint
+        declared = form.declared.format(value=f"{fitted[str(form.fitted)]:.10g}", played=played)
+        sentences.append(f"To declare it, {declared}.")
+    return Cause(name, " ".join([*sentences, fault.remedy]), fitted | ({"period": period} if period > 1 else {}))
 
 
 def _fitted(form: Form, variant: Variant, search: Search) -> tuple[str, dict[str, float]]:
@@ -110,7 +130,7 @@ def _fitted(form: Form, variant: Variant, search: Search) -> tuple[str, dict[str
         shown = rounds if len(rounds) <= 6 else [*rounds[:5], f"{len(rounds) - 5} more"]
         return f"round{'s' * (len(rounds) > 1)} {_listed(shown)}", {"first_round": min(value), "rounds": len(value)}
     words = f"{value:.8g}"
-    if not search.numeric and form.fitted != "period":
+    if not search.numeric and form.fitted not in ("period", "delay", "window"):
         words = f"{value:.3g} or thereabouts" if form.fitted != "gamma" else f"{value:.5g} or thereabouts"
     if form.fitted in ("lam", "sigma") or (form.fitted == "alpha" and search.base.rule == "fixed"):
         words += f", not the declared {getattr(search.base, form.fitted):.8g}"

@@ -1,12 +1,12 @@
 """Try the table of faults on a excerpt, and keep the explanations that the evidence can bear."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from linucb_check.allowance.rule import CAP
-from linucb_check.diagnosis.faults import FAULTS, Form
+from linucb_check.diagnosis.faults import FAULTS, Fault, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import STATE, rerun
 from linucb_check.diagnosis.variant import Variant
@@ -26,7 +26,12 @@ class Account:
     @property
     def freedom(self) -> int:
         """How much was chosen to fit the log: a second fault costs as much as a fitted value."""
-        return len(self.faults) - 1 + sum(form.fitted is not None for _, form in self.faults)
+        return (
+            len(self.faults)
+            - 1
+            + sum(form.fitted is not None for _, form in self.faults)
+            + (self.variant.decay_period > 1)
+        )
 
 
 def explain(search: Search, names: Iterable[str] = FAULTS) -> list[Account]:
@@ -45,16 +50,21 @@ def explain(search: Search, names: Iterable[str] = FAULTS) -> list[Account]:
     return sorted(_credible(search, found or _pairs(search, names)), key=lambda one: one.freedom)
 
 
-def _single(search: Search, names: list[str]) -> list[Account]:
+def explain_by(search: Search, kinds: Mapping[str, Fault]) -> list[Account]:
+    """The same, from another table and one entry at a time."""
+    return sorted(_credible(search, _single(search, list(kinds), kinds)), key=lambda one: one.freedom)
+
+
+def _single(search: Search, names: list[str], table: Mapping[str, Fault] = FAULTS) -> list[Account]:
     """For each fault, the first of its forms that reproduces the probes."""
     found = []
     for name in names:
-        for form in FAULTS[name].forms:
+        for form in table[name].forms:
             if (variant := _try(search, form)) and any(_mended(search, variant)):
                 found.append(Account(((name, form),), variant))
                 break
     named = {one.faults[0][0] for one in found}
-    return [one for one in found if named.isdisjoint(FAULTS[one.faults[0][0]].unless)]
+    return [one for one in found if named.isdisjoint(table[one.faults[0][0]].unless)]
 
 
 def _try(search: Search, form: Form) -> Variant | None:

@@ -21,7 +21,7 @@ _GROSS = 0.1  # an error this large looks like any other fault, unless each step
 def accumulated_rounding(search: Search) -> str | None:
     """Around the first failure, no field is much further off than a sound float32 learner's."""
     excerpt, probes, base = search.judge.excerpt, search.probes, search.base
-    if base.dtype != "float32" or not search.numeric or not excerpt.update.all():
+    if base.dtype != "float32" or not search.numeric or not excerpt.update.all() or excerpt.changes is not None:
         return None
     first = int(search.wrong[0])
     near = slice(first + 1 + _FURTHER)
@@ -76,7 +76,7 @@ def _largest_error(values: FloatArray, true: FloatArray, size: FloatArray) -> fl
 def _learned(search: Search, rows: Indices, dtype: type[np.floating]) -> tuple[FloatArray, FloatArray, FloatArray]:
     """V, b and the Sherman–Morrison W of the played arm after each of the rows, all computed in `dtype`."""
     excerpt, base = search.judge.excerpt, search.base
-    start = base.models(excerpt.before, np.arange(len(excerpt.before)))
+    start = base.models(excerpt.before, np.arange(len(excerpt.before)), excerpt.kept)
     learner = Learner(
         FloatRadius.of(base.lam, 0), start.V.astype(dtype), start.b.astype(dtype), base.lam, "sherman_morrison"
     )

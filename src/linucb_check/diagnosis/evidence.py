@@ -1,15 +1,19 @@
 """One pass over a trace keeps what the diagnosis needs: a bounded excerpt around the first failure."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.arithmetic.floats import FloatArray, Floats
+from linucb_check.model.anchor import first_anchors
+from linucb_check.model.block import as_features
+from linucb_check.model.changes import Changes, Schedule, joined
 from linucb_check.trace import Run
 from linucb_check.trace.batch import Batch, Flags, Indices, Logged
+from linucb_check.trace.kind import Kind
 
 _EXCERPT_NUMBERS = 2**22  # features held in the excerpt
 _MATRIX_NUMBERS = 2**21  # entries of the matrices that one replay inverts
@@ -20,7 +24,9 @@ class Excerpt:
     """Consecutive rounds in float64. The rounds before them survive only as sums."""
 
     start: int  # how many rounds came before
-    before: FloatArray  # (blocks, d + 2, d + 2): their Gram matrices of [features, 1, reward]
+    before: FloatArray  # (blocks, d + 2, d + 2): their Gram matrices of [features, 1, reward], without λI
+    kept: FloatArray  # (blocks,): the product of their discounts
+    changes: Changes | None  # of those matrices, with rounds counted from `start`; None if the run so far is prompt
     actions: FloatArray
     count: Indices
     available: Flags
@@ -59,7 +65,8 @@ def gather(trace: Run, failure: int) -> tuple[Excerpt, Probes]:
     """Read up to a little past round `failure`. Raises OverflowError for a number that float64 cannot hold."""
     settings, features = trace.settings, trace.features
     blocks = settings.lanes
-    before, limit = np.zeros((blocks, features + 2, features + 2)), breadth(features, blocks)
+    before, kept, limit = _first_sums(trace), np.ones(blocks), breadth(features, blocks)
+    schedule, kind, changes = Schedule(settings), Kind.declared(settings), []
     parts: list[dict[str, NDArray[Any]]] = []
     seen: dict[str, list[tuple[Indices, NDArray[Any]]]] = defaultdict(list)
     start = stop = refreshed = 0
@@ -68,7 +75,12 @@ def gather(trace: Run, failure: int) -> tuple[Excerpt, Probes]:
             reach = int(np.clip(_EXCERPT_NUMBERS // batch.actions[0].size // 2, limit, 8192))
             start, stop = max(failure - 1 - reach, 0), failure + reach
         low, high = np.clip([start - batch.start, stop - batch.start], 0, len(batch))
-        _add_sums(before, batch, low)
+        made, kind = schedule.during(as_features(batch, "last")).in_floats(), kind.including(batch)
+        earlier = made[made.rounds < start]
+        for lane in np.unique(earlier.lanes):
+            own = earlier[earlier.lanes == lane]
+            before[lane], kept[lane] = own.roughly_applied(before[lane]), kept[lane] * own.factors("keeps").prod()
+        changes.append(replace(made, rounds=made.rounds - start)[(made.rounds >= start) & (made.rounds < stop)])
         if batch.update[:low].any():
             refreshed = batch.start + 1 + int(np.flatnonzero(batch.update[:low])[-1])
         if low < high:
@@ -79,22 +91,27 @@ def gather(trace: Run, failure: int) -> tuple[Excerpt, Probes]:
                 seen[name].append((batch.start + rows - start, logged.values[rows].astype(float)))
         if batch.start + len(batch) >= stop:
             break
-    excerpt = Excerpt(start, before, **{key: _join([part[key] for part in parts]) for key in parts[0]})
+    columns = {key: _join([part[key] for part in parts]) for key in parts[0]}
+    excerpt = Excerpt(start, before, kept, None if kind.is_prompt else joined(changes), **columns)
     # A round whose scores date from before the excerpt cannot be replayed.
     earliest = 0 if refreshed == start else 1 + int(np.argmax(np.append(excerpt.update, True)))
     return excerpt, _probes(seen, earliest, failure - 1 - start, limit)
 
 
-def _add_sums(sums: FloatArray, batch: Batch, rounds: int) -> None:
-    chosen = batch.chosen[:rounds]
-    rows = np.ones((rounds, sums.shape[-1]))
-    rows[:, :-2], rows[:, -1] = batch.actions[np.arange(rounds), chosen], batch.reward[:rounds]
-    if len(sums) == 1:
-        sums[0] += rows.T @ rows
-        return
-    for arm in np.unique(chosen):
-        own = rows[chosen == arm]
-        sums[arm] += own.T @ own
+def model_columns(features: int, intercept: str) -> Indices:
+    """Which entries of a row [features, 1, reward] a model uses."""
+    plain = list(range(features))
+    return np.array({"first": [features, *plain], "last": [*plain, features]}.get(intercept, plain))
+
+
+def _first_sums(trace: Run) -> FloatArray:
+    settings, sums = trace.settings, np.zeros((trace.settings.lanes, trace.features + 2, trace.features + 2))
+    if trace.layout.first_energies:
+        used = np.append(model_columns(trace.features, settings.intercept), -1)
+        sums[:, -2, -2] = 1  # it counts as trained
+        sums[:, used[:, None], used] = [anchor.lifted(Floats()) for anchor in first_anchors(trace.layout)]
+        sums[:, used[:-1], used[:-1]] -= float(settings.lam_or_one)
+    return sums
 
 
 def _columns(batch: Batch, rows: slice) -> dict[str, NDArray[Any]]:
@@ -103,6 +120,7 @@ def _columns(batch: Batch, rows: slice) -> dict[str, NDArray[Any]]:
         if logged := batch.logged.get(name):
             radius = np.where(logged.present[rows], logged.values[rows].astype(float) ** power, radius)
     numbers = {name: getattr(batch, name)[rows].astype(float) for name in ("actions", "reward")}
+    numbers["reward"] = numbers["reward"].reshape(len(radius), -1)[:, 0]
     available = np.ones(numbers["actions"].shape[:2], bool) if batch.available is None else batch.available[rows]
     return (
         numbers
@@ -117,7 +135,8 @@ def _observations(batch: Batch, judges_choices: bool) -> dict[str, Logged]:
     if "scores" in logged:
         logged["scores"] = Logged(logged["scores"].present & batch.offered, logged["scores"].values)
     if judges_choices:
-        logged["choice"] = Logged(batch.offered & ~batch.forced & (batch.count > 1), batch.chosen)
+        is_single = True if batch.slate is None else batch.slate[:, 1] < 0
+        logged["choice"] = Logged(batch.offered & ~batch.forced & (batch.count > 1) & is_single, batch.chosen)
     return logged
 
 

@@ -12,6 +12,7 @@ class Form:
     switches: dict[str, Any] = field(default_factory=dict)
     fitted: str | None = None
     example: Any = None  # the fitted switch in the faulty learner
+    declared: str = ""  # how to declare it, if it is a kind of run; may mention {value} and {period}
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,22 @@ class Fault:
 
 def _form(says: str, **switches: Any) -> Form:
     return Form(says, switches)
+
+
+def decay(lam_decays: bool, all_arms: bool = False, after: bool = False, periodic: bool = False) -> Form:
+    when = "Every {period} rounds, the update" if periodic else "Each update"
+    what = ("V and b" if lam_decays else "V − λI and b") + " of every arm" * all_arms
+    says = f"{when} {'then' if after else 'first'} multiplies {what} by γ = {{value}}"
+    names = ["discount", "weight"] if after else ["discount"]
+    flags = ["--discount-lam"] * lam_decays + ["{played}"] * (not all_arms)
+    if periodic:
+        fields = " and ".join(f"`{name}`" for name in names)
+        declared = f"log {fields} as {{value}} in those rounds{', and pass' * lam_decays}"
+    else:
+        declared = "pass " + " ".join(f"--{name} {{value}}" for name in names)
+    switches = {"lam_decays": lam_decays, "decays_all_arms": all_arms, "decays_after_update": after}
+    declared = " ".join([declared, *flags]).replace(" {played}", "{played}")
+    return Form(says, switches | {"decay_period": int(not periodic)}, "gamma", 0.95, declared)
 
 
 _THEOREM = {"radius_rule": "theorem"}
@@ -107,11 +124,8 @@ FAULTS: dict[str, Fault] = {
         ),
     ),
     "forgetting": Fault(
-        "Set the discount to 1: the theorem does not cover a learner that forgets.",
-        (
-            Form("Each update first multiplies V and b by γ = {value}", {"lam_decays": True}, "gamma", 0.95),
-            Form("Each update first multiplies V − λI and b by γ = {value}", {}, "gamma", 0.95),
-        ),
+        "If that is not meant, set the code's discount to 1: the regret bound does not cover a learner that forgets.",
+        (decay(lam_decays=True), decay(lam_decays=False)),
     ),
     "intercept": Fault(
         "Make the `intercept` setting (none, first or last) say what the code does.",

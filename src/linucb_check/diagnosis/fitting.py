@@ -17,6 +17,7 @@ from linucb_check.trace.batch import Indices
 _ROUND_PERIODS = (10, 5, 2, 4, 8, 16, 20, 32, 50, 100, 25, 64, 128, 200, 250, 256, 500, 512, 1000, 1024)
 _PERIODS = tuple(dict.fromkeys([*_ROUND_PERIODS, *range(3, 32), 40, 60]))
 _MOST_EVENTS = 100
+_LEAST_DISCOUNT = 1e-3  # below it nothing is kept, which can look like many other faults
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,9 @@ class Search:
     def fit(self, variant: Variant, switch: str) -> Variant | None:
         fitter: Callable[[Variant, str], Iterator[Variant]] = {
             "period": self._periods,
+            "delay": self._lags,
+            "window": self._lags,
+            "gamma": self._decays,
             "unrefreshed": self._refreshes,
             "missed": self._events,
             "doubled": self._events,
@@ -80,6 +84,30 @@ class Search:
             return
         last = self.judge.excerpt.start + int(self.probes.rows[-1]) + 1
         yield from (replace(variant, period=period) for period in _PERIODS[: self.effort] if period <= last)
+
+    @cached_property
+    def _first_wrong_round(self) -> int:
+        return self.judge.excerpt.start + 1 + int(self.probes.rows[self.wrong[0]])
+
+    def _onsets(self) -> list[int]:
+        """When something may first have happened: just before the first wrong round, or at a round number before."""
+        first = self._first_wrong_round
+        earlier = sorted(period for period in _ROUND_PERIODS if first / 2 <= period < first - 2)
+        is_seen_at_once = self.numeric and (np.diff(self.probes.rows) == 1).all()
+        return [t for t in (first, first - 1, first - 2, *([] if is_seen_at_once else earlier[::-1])) if t > 1]
+
+    def _lags(self, variant: Variant, switch: str) -> Iterator[Variant]:
+        lags = (
+            self._onsets()
+            if switch == "window"
+            else [lag for lag in sorted([1, *_PERIODS]) if lag < len(self.probes.rows) / 2]
+        )
+        return (_set(variant, switch, lag) for lag in lags)
+
+    def _decays(self, variant: Variant, switch: str) -> Iterator[Variant]:
+        for period in [variant.decay_period] if variant.decay_period else self._onsets():
+            fits = self._numbers(replace(variant, decay_period=period), switch)
+            yield from (fit for fit in fits if fit.gamma > _LEAST_DISCOUNT)
 
     def _refreshes(self, variant: Variant, switch: str) -> Iterator[Variant]:
         """A wrong state was not refreshed in its round, and wrong scores were not in the round before."""
@@ -135,7 +163,7 @@ class Search:
             return  # a fit of alpha covers it
         if switch == "sigma" and variant.rule != "theorem":
             return
-        first = self.judge.excerpt.start + 1 + int(self.probes.rows[self.wrong[0]])
+        first = self._first_wrong_round // variant.decay_period
         # The search runs over a logarithm: of the value, or for γ of the rate of decay.
         start = -np.log(first + 20) if switch == "gamma" else np.log(getattr(variant, switch) or 1)
         best, used = start, self.screened

@@ -1,12 +1,13 @@
 """Replay the excerpt under a variant, at the probed rounds only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.evidence import Excerpt, Probes
 from linucb_check.diagnosis.variant import Models, Outlook, Variant
+from linucb_check.model.changes import Changes
 from linucb_check.trace.batch import Indices
 
 STATE = {"V", "b", "W", "theta", "det", "logdet"}
@@ -34,15 +35,21 @@ def rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
 def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
     played = slice(int(probes.rows.max()) + 1)
     chosen, rounds = excerpt.chosen[played], excerpt.rounds[played]
-    earlier = np.concatenate([chosen[:1], chosen[:-1]])
-    block, rows = variant.rows(
-        rounds, excerpt.actions[played], excerpt.count[played], chosen, earlier, excerpt.reward[played]
-    )
     before = excerpt.before.sum(axis=0, keepdims=True) if variant.target == "all" else excerpt.before
+    if excerpt.changes is None:
+        earlier = np.concatenate([chosen[:1], chosen[:-1]])
+        block, rows = variant.rows(
+            rounds, excerpt.actions[played], excerpt.count[played], chosen, earlier, excerpt.reward[played]
+        )
+        changes = variant.changes(rounds, len(before), Changes(np.arange(len(rounds)), block, rows))
+    else:
+        changes = excerpt.changes[excerpt.changes.rounds < len(rounds)]
+        rows = variant.as_learned(rounds[changes.rounds], changes.rows)
+        changes = replace(changes, lanes=changes.lanes % len(before), rows=rows)
 
-    # A state is a block and how many of the excerpt's rows it has absorbed, packed as block·span + count.
-    span, order = len(chosen) + 1, np.argsort(block, kind="stable")
-    packed = block[order] * span + order
+    # A state is a block and how many of the excerpt's changes it has been through, packed as block·span + count.
+    span, changes = max(len(chosen), len(changes)) + 1, changes[np.argsort(changes.lanes, kind="stable")]
+    packed = changes.lanes * span + changes.rounds
     first_row = np.searchsorted(packed, np.arange(len(before)) * span)
 
     def state(blocks: Indices, rows_seen: Indices, batched: bool = True) -> Indices:
@@ -53,7 +60,7 @@ def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
         return blocks * span + count
 
     refreshes = excerpt.update[played] & ~np.isin(rounds, variant.unrefreshed)
-    seen = np.maximum.accumulate(np.arange(span) * np.append(True, refreshes))
+    seen = np.maximum.accumulate(np.arange(len(chosen) + 1) * np.append(True, refreshes))
     if not variant.period_per_arm:
         seen = np.maximum(variant.last_refresh(excerpt.start + seen) - excerpt.start, 0)
 
@@ -69,8 +76,10 @@ def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
         states = np.union1d(states, states - (states % span > 0))
 
     blocks, counts = np.divmod(states, span)
-    gram = _accumulate(before, rows[order], first_row, blocks, counts, variant.gamma)
-    models = variant.models(gram, np.searchsorted(states, states - (counts > 0)))
+    gram = _accumulate(before, changes, first_row, blocks, counts)
+    logarithms = np.append(0, np.log(changes.factors("keeps")).cumsum())
+    kept = excerpt.kept[blocks] * np.exp(logarithms[first_row[blocks] + counts] - logarithms[first_row[blocks]])
+    models = variant.models(gram, np.searchsorted(states, states - (counts > 0)), kept)
     place = {name: np.searchsorted(states, part) for name, part in wanted.items()}
     outlook = variant.outlook(models, place["offer"], excerpt.actions[probes.rows]) if "offer" in place else None
     nowhere = np.zeros(0, np.intp)
@@ -78,17 +87,13 @@ def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
 
 
 def _accumulate(
-    before: FloatArray, rows: FloatArray, first_row: Indices, blocks: Indices, counts: Indices, gamma: float
+    before: FloatArray, changes: Changes, first_row: Indices, blocks: Indices, counts: Indices
 ) -> FloatArray:
     """The Gram matrix of each sorted state: each grows from the one before it in its block."""
     gram = np.empty((len(blocks), *before.shape[1:]))
     latest: dict[int, tuple[FloatArray, int]] = {}
     for i, (block, end) in enumerate(zip(blocks.tolist(), (first_row[blocks] + counts).tolist(), strict=True)):
         sums, begin = latest.get(block) or (before[block], first_row[block])
-        new = rows[begin:end]
-        if gamma == 1:
-            gram[i] = sums + new.T @ new
-        else:
-            gram[i] = gamma ** len(new) * sums + (new.T * gamma ** np.arange(len(new))[::-1]) @ new
+        gram[i] = changes[begin:end].roughly_applied(sums)
         latest[block] = gram[i], end
     return gram

@@ -46,7 +46,7 @@ def lost_definiteness(search: Search) -> str | None:
     if W := probes.logged.get("W"):
         finite = W.present & np.isfinite(W.values).all(axis=(1, 2))
         broken[finite] |= np.linalg.eigvalsh(W.values[finite] / 2 + W.values[finite].mT / 2)[:, 0] <= 0
-    if not broken.any():
+    if not broken.any() or judge.excerpt.changes is not None:
         return None
     replay = rerun(base, judge.excerpt, probes)
     used = [replay.after] * bool(len(replay.after)) + ([replay.outlook.index] if replay.outlook else [])
@@ -80,7 +80,7 @@ def steps_are_sound(search: Search, last: int, V: FloatArray) -> bool:
         if np.abs(W @ V[probe] - np.eye(size)).max() <= unit * (np.abs(W) @ np.abs(V[probe])).max() < size:
             continue
         earlier = np.flatnonzero(blocks[:row] == blocks[row])
-        old = known.get(int(earlier[-1])) if len(earlier) else None if excerpt.start else np.eye(size) / base.lam
+        old = known.get(int(earlier[-1])) if len(earlier) else None if excerpt.before.any() else np.eye(size) / base.lam
         if old is None or not excerpt.update[: row + 1].all():
             continue
         a = base.features(excerpt.actions[row, excerpt.chosen[row]])

@@ -12,6 +12,8 @@ import numpy as np
 
 from linucb_check.allowance.wear import Wear
 from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.diagnosis.evidence import model_columns
+from linucb_check.model.changes import Changes, Schedule
 from linucb_check.model.radius import rho, surprise
 from linucb_check.trace.batch import Flags, Indices
 from linucb_check.trace.settings import Settings
@@ -88,7 +90,14 @@ class Variant:
     skips_zero_rewards: bool = False
     missed: tuple[int, ...] = ()  # rounds
     doubled: tuple[int, ...] = ()
+    # A kind of run that was not declared
     gamma: float = 1
+    decay_period: int = 1  # in rounds; 0 until it is fitted
+    decays_all_arms: bool = False
+    decays_after_update: bool = False
+    weight: float = 1
+    delay: int = 0
+    window: int | None = None
     # When the scores get to see them
     period: int = 1
     phase: int = 0
@@ -126,10 +135,12 @@ class Variant:
     def declared(cls, settings: Settings) -> "Variant":
         numbers: dict[str, Any] = {
             name: float(value)
-            for name in ("lam", "alpha", "delta", "m2", "sigma")
+            for name in ("alpha", "delta", "m2", "sigma")
             if (value := getattr(settings, name)) is not None
         }
         return cls(
+            lam=float(settings.lam_or_one),
+            lam_decays=settings.discount_lam,
             disjoint=settings.has_arms,
             dtype="float32" if settings.dtype == "float32" else "float64",
             intercept=settings.intercept,
@@ -152,7 +163,7 @@ class Variant:
     def features(self, actions: FloatArray) -> FloatArray:
         """The actions with their intercept."""
         ones = np.ones((*actions.shape[:-1], 1))
-        return np.concatenate([actions, ones], axis=-1)[..., self._columns(actions.shape[-1])]
+        return np.concatenate([actions, ones], axis=-1)[..., model_columns(actions.shape[-1], self.intercept)]
 
     def rows(
         self,
@@ -169,29 +180,40 @@ class Variant:
         index = moved.get(self.target, chosen) % count
         block = index if self.disjoint and self.target != "all" else first
         features = actions[np.arange(len(chosen)), chosen if self.disjoint else index]
-        rows = np.column_stack([features, np.ones(len(chosen)), reward])
-        if self.skips_zero_rewards:
-            rows[reward == 0] = 0
+        return block, self.as_learned(rounds, np.column_stack([features, np.ones(len(chosen)), reward]))
+
+    def as_learned(self, rounds: Indices, rows: FloatArray) -> FloatArray:
+        rows = rows * (rows[:, -1:] != 0 if self.skips_zero_rewards else 1)
         for events, weight in ((self.missed, 0.0), (self.doubled, 2.0)):
             if events:
                 rows[np.isin(rounds, events)] *= np.sqrt(weight)
-        return block, rows
+        return rows
+
+    def changes(self, rounds: Indices, blocks: int, plays: Changes) -> Changes:
+        """What a prompt run's plays become. Their rounds count from 0, and `rounds` are the run's numbers for them."""
+        if (self.gamma, self.weight, self.delay, self.window) == (1, 1, 0, None):
+            return plays
+        discount = np.where(rounds % self.decay_period == 0, self.gamma, 1.0)
+        weights = self.weight * (discount if self.decays_after_update else np.ones(len(rounds)))
+        settings = Settings(arms=blocks, window=self.window, discount_arms="all" if self.decays_all_arms else "played")
+        delay = np.full(len(rounds), self.delay) if self.delay else None
+        return Schedule(settings).arranged(replace(plays, weights=weights), range(len(rounds)), delay, discount)
 
     def last_refresh(self, updates: Indices) -> Indices:
         """How many of that many updates the scores have seen."""
         return np.maximum(updates - (updates - self.phase) % self.period, 0)
 
-    def models(self, gram: FloatArray, older: Indices) -> Models:
-        """`older[i]` is the place in the stack of model i before its latest update."""
+    def models(self, gram: FloatArray, older: Indices, kept: FloatArray) -> Models:
+        """`older[i]` is the place in the stack of model i before its latest update. `kept[i]` is its ∏γ."""
         one = gram.shape[-1] - 2
-        columns = self._columns(one)
+        columns = model_columns(one, self.intercept)
         sums, updates = gram[:, columns[:, None], columns], gram[:, one, one]
-        squares = np.diagonal(sums, axis1=1, axis2=2)
+        squares = np.diagonal(sums, axis1=1, axis2=2).clip(0)
         if self.inner_product:
             sums = np.trace(sums, axis1=1, axis2=2)[:, None, None] * np.ones_like(sums)
         prior = np.tile(np.eye(len(columns)), (len(gram), 1, 1))
-        if self.lam_decays:  # the discounted count is (1 − γⁿ)/(1 − γ)
-            prior *= np.maximum(1 - (1 - self.gamma) * updates, 0)[:, None, None]
+        if self.lam_decays:
+            prior *= kept[:, None, None]
         trained = updates > 0
         if self.free_intercept:
             prior[trained, self.intercept_column, self.intercept_column] = 0
@@ -216,7 +238,7 @@ class Variant:
             conditioning=np.abs(V).sum(axis=2).max(axis=1) / (self.ridge * np.minimum(least, 1)),
             ridge=self.ridge,
             squares=squares,
-            reward_norm=np.sqrt(gram[:, -1, -1]),
+            reward_norm=np.sqrt(abs(gram[:, -1, -1])),
         )
 
     def outlook(self, models: Models, index: Indices, actions: FloatArray) -> Outlook:
@@ -240,6 +262,7 @@ class Variant:
             start = self.ridge if self.inverted in ("everywhere", "state") else self.lam
             logdet = outlook.models.logdet[outlook.index]
             growth = (logdet - outlook.features.shape[2] * np.log(start)).sum(axis=1)
+            growth = growth.clip(0) if self.lam_decays else growth
             if "radius" in self.overflows:
                 growth[~np.isfinite(self.in_range(logdet)).all(axis=1)] = np.inf
             prior = np.sqrt(self.ridge if self.inverted == "everywhere" else self.lam) * self.m2
@@ -279,11 +302,6 @@ class Variant:
         """The logarithm of a determinant that was held as a plain float."""
         limits = np.finfo(self.dtype)
         return np.select([logdet > np.log(limits.max), logdet < np.log(limits.tiny)], [np.inf, -np.inf], logdet)
-
-    def _columns(self, features: int) -> Indices:
-        """Which entries of a row [features, 1, reward] the model uses."""
-        plain = list(range(features))
-        return np.array({"first": [features, *plain], "last": [*plain, features]}.get(self.intercept, plain))
 
 
 _SOUND_SCORING: dict[str, Any] = {switch.name: switch.default for switch in fields(Variant) if switch.metadata}

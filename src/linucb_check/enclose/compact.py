@@ -19,7 +19,8 @@ from linucb_check.arithmetic.ellipsoid_peak import peak_from_factors
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.arithmetic.scalars import Objects, Scalars, elementwise
 from linucb_check.arithmetic.vector import BallField, Field
-from linucb_check.enclose.one_by_one import OneByOne, bits_for, entries, rational_matrix
+from linucb_check.enclose.one_by_one import OneByOne, bits_for
+from linucb_check.enclose.stepping import entries, rational_matrix
 from linucb_check.model.block import Block, Freshness
 from linucb_check.trace.batch import ActionSet, Flags, Indices, Numbers
 

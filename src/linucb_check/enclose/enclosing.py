@@ -73,16 +73,16 @@ class Enclosed:
                 self.enclosures.narrow_offers(block)
             left = climb(steps, every, lambda step, rounds: step(rounds))
             if ladder.exact and (ladder.always_exact or len(left)):
-                self._in_residues(block, every if ladder.always_exact else left)
+                self._in_residues(fine, every if ladder.always_exact else left)
 
     def reached(self, rung: Rung, rounds: Indices) -> None:
         self.rung[rounds] = np.maximum(self.rung[rounds], RUNGS.index(rung))
 
-    def _record(self, eliminated: Eliminated, rounds: Indices, valid: Flags | bool = True) -> Flags:
+    def _record(self, eliminated: Eliminated, block: Block, rounds: Indices, valid: Flags | bool = True) -> Flags:
         """Keep the bounds on the identities' errors, and say where they are all small enough."""
-        accepted = np.full(len(rounds), valid)
+        accepted, made = np.full(len(rounds), valid), block.made_by(rounds)
         for identity, errors in self.errors.items():
-            error = np.where(valid, identity(eliminated), np.inf)
+            error = np.where(valid, made.by_round(np.maximum, identity(eliminated)), np.inf)
             errors[rounds] = np.fmin(errors[rounds], error)
             accepted &= error <= ACCEPTED_ERROR
         return accepted
@@ -91,11 +91,14 @@ class Enclosed:
         batch = InBatch(rung.arithmetic, rung.propose, block, rounds)
         batch.narrow(self.enclosures)
         self.reached(rung.name, rounds)
-        return self._record(batch.eliminated(), rounds, batch.certified_rounds)
+        return self._record(batch.eliminated(), block, rounds, batch.certified_rounds)
 
     def _in_balls(self, fine: FineValues, open_rounds: Indices) -> Flags:
         """Balls only enclose. The identities are left to mpmath, or to exact arithmetic."""
-        block, enclosures, source = fine.block, self.enclosures, fine.balls
+        block, enclosures, source, digits = fine.block, self.enclosures, fine.balls, fine.ladder.digits
+        if digits is None and block.is_faded and not fine.ladder.always_exact:
+            digits = source.field.bits // 8  # exact arithmetic would cost more in each round than in the last
+        accepted = np.zeros(block.size, bool)
         for rounds in np.split(open_rounds, range(_SLICE, len(open_rounds), _SLICE)):
             states = states_used(block, rounds)
             for name in state_names(block):
@@ -106,23 +109,25 @@ class Enclosed:
             for freshness in freshnesses(block):
                 estimate, width = (x.bounds() for x in source.scores(freshness, rounds))
                 enclosures.narrow_scores(freshness, rounds, estimate, width.maximum(0))
-            if fine.ladder.digits is not None:
+            if digits is not None:
                 from linucb_check.enclose.any_digits import eliminate_in_mpmath
 
-                self._record(eliminate_in_mpmath(source, rounds, fine.ladder.digits), rounds)
+                accepted[rounds] = self._record(eliminate_in_mpmath(source, rounds, digits), block, rounds)
         self.reached("precise", open_rounds)
-        return np.zeros(len(open_rounds), bool)
+        return accepted[open_rounds]
 
-    def _in_residues(self, block: Block, rounds: Indices) -> None:
+    def _in_residues(self, fine: FineValues, rounds: Indices) -> None:
         from linucb_check.enclose.modular import Images
 
-        images = Images(block, rounds)
-        unequal = {identity: np.zeros(len(rounds), bool) for identity in self.errors}
+        made = fine.block.made_by(rounds)
+        images = Images(fine.rationals, made)
+        unequal = {identity: np.zeros(len(made.states), bool) for identity in self.errors}
         for eliminated, usable in images:
             for identity in unequal:
                 unequal[identity] |= ((identity(eliminated) != 0) & usable).any(axis=0)
         for identity, errors in self.errors.items():
-            errors[rounds] = np.where(images.determined & ~unequal[identity], 0, np.inf)
-            # No prime serves a round whose pivot is truly zero.
-            self.refuted[identity][rounds] = unequal[identity] | (identity(images.without_pivots()) != 0)
+            errors[rounds] = made.by_round(np.maximum, np.where(images.determined & ~unequal[identity], 0, np.inf))
+            # No prime serves a state whose pivot is truly zero.
+            refuted = unequal[identity] | (identity(images.without_pivots()) != 0)
+            self.refuted[identity][rounds] = made.by_round(np.logical_or, refuted)
         self.reached("exact", rounds)

@@ -9,8 +9,9 @@ from linucb_check.arithmetic.interval import Interval
 from linucb_check.model.block import Block, Freshness
 from linucb_check.trace.batch import Indices
 
-# `log_ratio` is log(det V/λ^d), and `squared_error` is ‖θ̂ − θ*‖² in the V norm.
-StateValue = Literal["log_ratio", "squared_error", "V", "b", "W", "theta"]
+# `log_ratio` is log(det V/λ^d), and `squared_error` is ‖θ̂ − θ*‖² in the V norm. `gain` is the w·u of the update that
+# made the state; it is asked for only where a block is not plain.
+StateValue = Literal["log_ratio", "squared_error", "gain", "V", "b", "W", "theta"]
 # `mean` is (K, rounds), and `squared_norm` the largest offered.
 RoundValue = Literal["mean", "squared_norm"]
 LOGGED_ARRAYS: tuple[StateValue, ...] = ("V", "b", "W", "theta")
@@ -37,7 +38,8 @@ class TrueValues(Protocol):
 def state_names(block: Block) -> list[StateValue]:
     """What the checks will ask `of_states`."""
     error: list[StateValue] = [] if block.theta_star is None else ["squared_error"]
-    return ["log_ratio", *error, *(name for name in LOGGED_ARRAYS if name in block.batch.logged)]
+    gain: list[StateValue] = [] if block.is_plain else ["gain"]
+    return ["log_ratio", *error, *gain, *(name for name in LOGGED_ARRAYS if name in block.batch.logged)]
 
 
 def freshnesses(block: Block) -> list[Freshness]:
@@ -48,7 +50,8 @@ def states_used(block: Block, rounds: Indices) -> Indices:
     used = np.zeros(len(block.rows), bool)
     for freshness in freshnesses(block):
         used[block.states_before(freshness, rounds)] = True
-    used[block.after[rounds]] = used[block.held_after[rounds]] = True
+    made = block.made_by(rounds)
+    used[made.states] = used[made.earlier] = used[block.held_after[rounds]] = used[block.states_after(rounds)] = True
     return np.flatnonzero(used)
 
 

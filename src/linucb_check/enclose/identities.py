@@ -11,13 +11,13 @@ ACCEPTED_ERROR = 1e-6  # a round whose identities are not proved this closely mo
 
 @dataclass(frozen=True)
 class Eliminated:
-    """One entry a round. The determinants of a round may share any nonzero factor."""
+    """One entry for each state that was `Made`. The determinants of an entry may share any nonzero factor."""
 
     missing_pivots: FloatArray  # how many pivots are not known to be nonzero
     inverse_residual: FloatArray  # a bound on the spectral radius of I − W_t V_t
     pivot_product: Any  # s·∏p_k, from Gauss–Jordan
     det: Any  # det V_t, found another way
-    det_before: Any  # det V_{t−1}, likewise
-    u: Any  # A_tᵀ W_{t−1} A_t, with W from Gauss–Jordan
+    det_before: Any  # that of the `earlier` state, likewise
+    gain: Any  # w·AᵀWA of an update, with the earlier W from Gauss–Jordan; else 0
     # A proved bound on the relative difference of two of these numbers. In exact arithmetic: 0 if equal, else not.
     mismatch: Callable[[Any, Any], FloatArray]

@@ -1,21 +1,30 @@
 """Enclose many rounds at once in floats or pairs: propose an inverse for each state, and certify it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic
 
 import numpy as np
 
-from linucb_check.arithmetic.certificate import Certificate, Measurements, Proposer, form, scaled_product, weighted_size
+from linucb_check.arithmetic.certificate import (
+    TO_FLOAT,
+    Certificate,
+    Measurements,
+    Proposer,
+    form,
+    scaled_product,
+    weighted_size,
+)
 from linucb_check.arithmetic.elimination import A, Batched
-from linucb_check.arithmetic.floats import SAFETY, SMALLEST, FloatArray, gamma, in_range, nearest_floats
+from linucb_check.arithmetic.floats import SAFETY, SMALLEST, FloatArray, in_range, nearest_floats
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.enclose.enclosures import LOGGED_ARRAYS, Enclosures, StateValue, freshnesses, states_used
 from linucb_check.enclose.identities import Eliminated
 from linucb_check.enclose.queries import Queries
 from linucb_check.model.block import Block
-from linucb_check.model.prefix_sums import chunk_size, rounded_grams, roundings
-from linucb_check.trace.batch import Flags, Indices
+from linucb_check.model.prefix_sums import gram_errors, rounded_grams
+from linucb_check.trace.batch import Flags, Indices, Numbers
+from linucb_check.trace.kind import Kind
 
 
 @dataclass(frozen=True)
@@ -43,16 +52,18 @@ class _Near(Generic[A]):
 class InBatch(Generic[A]):
     def __init__(self, arithmetic: Batched[A], propose: Proposer, block: Block, rounds: Indices) -> None:
         self._arithmetic, self._block, self._rounds = arithmetic, block, rounds
-        self._states = states_used(block, rounds)
+        self._states, self._made = states_used(block, rounds), block.made_by(rounds)
         self._position = np.zeros(len(block.rows), np.intp)
         self._position[self._states] = np.arange(len(self._states))
         self._queries = {freshness: Queries(arithmetic, block, freshness, rounds) for freshness in freshnesses(block)}
         self._star = None if block.theta_star is None else arithmetic.lift(np.ascontiguousarray(block.theta_star.T))
         self._distances: list[list[FloatArray]] = []
         self._logged: dict[StateValue, list[FloatArray]] = {n: [] for n in LOGGED_ARRAYS if n in block.batch.logged}
+        self._next_forms: list[A] = []  # AᵀYA, for the A that leads on from each state
         parts = [self._measure(propose, *chunk) for chunk in rounded_grams(arithmetic, block, self._states)]
-        eta = gamma(roundings(block, chunk_size(arithmetic.cells, block.d)), arithmetic.unit)  # (G)
-        self._proof = Certificate(arithmetic, Measurements.joined(arithmetic, parts), eta)
+        measured = Measurements.joined(arithmetic, parts)
+        eta, squares = gram_errors(arithmetic, block, self._states, np.vstack([measured.s**2, measured.reward_squares]))
+        self._proof = Certificate(arithmetic, replace(measured, reward_squares=self._not_tiny(squares)), eta)
         self._certified = self._proof.certified & self._in_range()
 
     def _measure(self, propose: Proposer, states: Indices, gram: A) -> Measurements[A]:
@@ -67,36 +78,68 @@ class InBatch(Generic[A]):
             z = proposal.theta - star
             sizes = (weighted_size(arithmetic, measured.s, vector) for vector in (z, star))
             self._distances.append([rough(form(arithmetic, gram[:-1, :-1], z)), *sizes])
+        if not self._block.is_plain:
+            following = arithmetic.lift(self._block.rows[(states + 1) % len(self._block.rows), :-1].T)
+            self._next_forms.append(form(arithmetic, proposal.inverse, following))
         computed = gram[:-1, :-1], gram[:-1, -1], proposal.inverse, proposal.theta
         for name, values in zip(LOGGED_ARRAYS, computed, strict=True):
             if name in self._logged:
                 self._logged[name].append(rough(values).copy())
         return measured
 
+    def _not_tiny(self, reward_squares: FloatArray) -> FloatArray:
+        """(U) An x² that is not exactly 0 must be in range. One that has faded is raised, as any upper bound serves."""
+        block = self._block
+        if reward_squares.min() >= SMALLEST:
+            return reward_squares
+        at_anchor = [anchor.is_rewarded for anchor in block.anchors]
+        rewards = block.lane_sums((block.rows[:, -1] != 0).astype(float), at_anchor, fading=False)
+        is_tiny = (rewards[self._states] > 0) & (reward_squares < SMALLEST)
+        return np.where(is_tiny, SMALLEST if block.is_faded else np.nan, reward_squares)
+
     def _in_range(self) -> Flags:
-        """(U) The states whose rewards and θ* make underflow negligible."""
-        block, covered = self._block, self._proof.measured.reward_squares >= SMALLEST
-        if not covered.all():
-            at_anchor = [anchor.gram.integers[-1, -1] != 0 for anchor in block.anchors]
-            covered |= block.lane_sums((block.rows[:, -1] != 0).astype(float), at_anchor)[self._states] == 0
+        """(U) The states whose θ* and last action make underflow negligible. A plain block's are among its offers."""
+        block, covered = self._block, np.ones(len(self._states), bool)
         if block.theta_star is not None:
-            covered &= in_range(block.theta_star, (nearest_floats(block.theta_star) ** 2).sum(axis=1)).all()
+            covered &= _in_range(block.theta_star).all()
+        if not block.is_plain:
+            covered &= _in_range(block.rows[self._states, :-1])
         return covered
 
     @cached_property
     def certified_rounds(self) -> Flags:
-        block, rounds = self._block, self._rounds
+        block, rounds, made = self._block, self._rounds, self._made
         certified = block.offers.covered[rounds]
         if self._certified.all():
             return certified
         used = [queries.states.reshape(block.lanes, -1) for queries in self._queries.values()]
-        used += [block.after[None, rounds], block.held_after[None, rounds]]
-        return certified & self._certified[self._position[np.concatenate(used)]].all(axis=0)
+        used += [block.states_after(rounds), block.held_after[None, rounds]]
+        both = self._certified[self._position[made.states]] & self._certified[self._position[made.earlier]]
+        return (
+            certified
+            & self._certified[self._position[np.concatenate(used)]].all(axis=0)
+            & made.by_round(np.logical_and, both)
+        )
+
+    @cached_property
+    def _gains(self) -> _Near[A]:
+        """Of each state that was made."""
+        arithmetic, block, made = self._arithmetic, self._block, self._made
+        earlier = self._position[made.earlier]
+        if block.is_plain:
+            u = self._queries["fresh"].played[block.lane[self._rounds] * len(self._rounds) + made.owners]
+            return _Near(u, self._proof.omega[earlier], arithmetic)
+        u = arithmetic.join(self._next_forms, -1)[earlier]
+        u[~made.is_update] = 0
+        weights = arithmetic.lift(block.leading.factors("weights")[made.states])
+        return _Near(u, self._proof.omega[earlier], arithmetic) * _Near(
+            weights, np.full(1, arithmetic.unit), arithmetic
+        )
 
     def narrow(self, enclosures: Enclosures) -> None:
         block, proof = self._block, self._proof
-        untouched = np.zeros(len(block.rows), bool)  # V = λI, and the ratio is 1 by definition
-        untouched[block.starts[:-1]] = [anchor.gram.count == 0 for anchor in block.anchors]
+        # V = λI, and the ratio is 1 by definition
+        untouched = (block.updates_held == 0) & Kind.declared(block.settings).keeps_lam
         found: dict[StateValue, Interval] = {
             "log_ratio": proof.log_det(block.first_determinant).where(~untouched[self._states], 0)
         }
@@ -105,6 +148,12 @@ class InBatch(Generic[A]):
         found |= {name: proof.entries(name, np.concatenate(parts, axis=-1)) for name, parts in self._logged.items()}
         for name, interval in found.items():
             enclosures.narrow_states(name, self._states, _or_unknown(interval, self._certified))
+        if not block.is_plain:
+            updates, gain = self._made.is_update, self._arithmetic.approximate(self._gains.value)
+            # (U) A weight may be so small that the product underflows.
+            gains = Interval.around(gain, gain * (SAFETY * self._gains.error + TO_FLOAT) + 2.0**-800)
+            gains = _or_unknown(gains, self.certified_rounds[self._made.owners])
+            enclosures.narrow_states("gain", self._made.states[updates], gains[updates])
         for freshness, queries in self._queries.items():
             scores = proof.scores(queries.estimate, queries.variance, self._position[queries.states])
             by_round = (_or_unknown(x.reshape(-1, len(self._rounds)), self.certified_rounds) for x in scores)
@@ -112,10 +161,9 @@ class InBatch(Generic[A]):
 
     def eliminated(self) -> Eliminated:
         """Meaningful in `certified_rounds` only."""
-        arithmetic, block, rounds, proof = self._arithmetic, self._block, self._rounds, self._proof
-        after, before = self._position[block.after[rounds]], self._position[block.after[rounds] - 1]
+        arithmetic, block, proof = self._arithmetic, self._block, self._proof
+        after, before = self._position[self._made.states], self._position[self._made.earlier]
         product, exponent = scaled_product(arithmetic, proof.measured.pivots)
-        u = self._queries["fresh"].played[block.lane[rounds] * len(rounds) + np.arange(len(rounds))]
 
         def determinant(mantissa: A, power: Indices, error: FloatArray, states: Indices) -> _Near[A]:
             scaled = arithmetic.scale(mantissa[states], (power[states] - proof.exponent[after]).astype(np.int32))
@@ -128,9 +176,13 @@ class InBatch(Generic[A]):
             pivot_product=determinant(product, exponent, np.zeros(len(exponent)), after),
             det=determinant(proof.det, proof.exponent, proof.det_error, after),
             det_before=determinant(proof.det, proof.exponent, proof.det_error, before),
-            u=_Near(u, proof.omega[before], arithmetic),
+            gain=self._gains,
             mismatch=_Near.mismatch,
         )
+
+
+def _in_range(vectors: Numbers) -> Flags:
+    return in_range(vectors, (nearest_floats(vectors) ** 2).sum(axis=1))
 
 
 def _or_unknown(found: Interval, certified: Flags) -> Interval:

@@ -5,57 +5,19 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from flint import fmpq, fmpq_mat
 
 from linucb_check.arithmetic.balls import certifying_bits, precision, rational
 from linucb_check.arithmetic.gram import Gram
 from linucb_check.arithmetic.scalars import Objects, elementwise
 from linucb_check.arithmetic.vector import Field, Vector
 from linucb_check.enclose.enclosures import RoundValue, StateValue
+from linucb_check.enclose.stepping import Lanes, entries, rational_matrix
 from linucb_check.model.block import Block, Freshness
 from linucb_check.trace.batch import Indices, Numbers
+from linucb_check.trace.kind import Kind
 
-_MANY_ROWS = 64
 _ROWS_IN_A_PRODUCT = 8  # only the diagonal of A·W·Aᵀ is wanted
 _CACHED_ENTRIES = 100_000
-
-
-def rational_matrix(numbers: Numbers) -> fmpq_mat:
-    rows, columns = numbers.nonzero()
-    if 2 * len(rows) > numbers.size:
-        return fmpq_mat(*numbers.shape, [rational(x) for x in numbers.ravel().tolist()])
-    matrix = fmpq_mat(*numbers.shape)
-    for i, j, x in zip(rows.tolist(), columns.tolist(), numbers[rows, columns].tolist(), strict=True):
-        matrix[i, j] = rational(x)
-    return matrix
-
-
-def entries(matrix: Any) -> Objects:
-    return np.fromiter(matrix.entries(), dtype=object).reshape(matrix.nrows(), matrix.ncols())
-
-
-def _gram_columns(gram: Gram, columns: slice) -> fmpq_mat:
-    ratios = elementwise(fmpq, gram.integers[:-1, columns], np.outer(gram.scale[:-1], gram.scale[columns]))
-    return fmpq_mat(*ratios.shape, ratios.ravel().tolist())
-
-
-class _PrefixSum:
-    """V or b of a lane's states. It steps on from the last state asked for."""
-
-    def __init__(self, block: Block, lane: int, columns: slice) -> None:
-        self._rows, self._columns = block.rows, columns
-        self._first = self._last = (int(block.starts[lane]), _gram_columns(block.anchors[lane].ridged, columns))
-
-    def at(self, state: int) -> fmpq_mat:
-        position, total = self._last if self._last[0] <= state else self._first
-        rows = self._rows[position + 1 : state + 1]
-        if len(rows) > _MANY_ROWS:
-            total = total + _gram_columns(Gram.of(rows), self._columns)
-        elif len(rows):
-            A = rational_matrix(rows[:, :-1])
-            total = total + A.transpose() * (A if self._columns.stop == -1 else rational_matrix(rows[:, -1:]))
-        self._last = (state, total)
-        return total
 
 
 class _State:
@@ -67,11 +29,11 @@ class _State:
 
     @cached_property
     def V(self) -> Any:
-        return self._field.matrix(self._source.prefix_sum(self._lane, "V").at(self._state))
+        return self._field.matrix(self._source.lanes.at(self._state, "V"))
 
     @cached_property
     def b(self) -> Any:
-        return self._field.matrix(self._source.prefix_sum(self._lane, "b").at(self._state))
+        return self._field.matrix(self._source.lanes.at(self._state, "b"))
 
     @cached_property
     def W(self) -> Any:
@@ -91,6 +53,15 @@ class _State:
         return self._field.log(self.det / self._source.first_determinant)
 
     @cached_property
+    def gain(self) -> Any:
+        block, state = self._source.block, self._state
+        weight = rational(block.leading.factors("weights")[state])
+        if weight <= 0 or state == block.starts[self._lane]:
+            return self._field.adopt(rational(0))
+        a = self._field.matrix(rational_matrix(block.rows[state, :-1, None]))
+        return (a.transpose() * (self._source.state(state - 1).W * a))[0, 0] * weight
+
+    @cached_property
     def squared_error(self) -> Any:
         z = self.theta - self._source.star(self._lane)
         return (z.transpose() * (self.V * z))[0, 0]
@@ -104,12 +75,17 @@ class OneByOne:
         self.first_determinant = rational(block.first_determinant)
         keep = 2 * block.lanes + max(2, _CACHED_ENTRIES // block.d**2)
         self.state = lru_cache(keep)(lambda state: _State(self, state))
-        self.prefix_sum = lru_cache(None)(self._prefix_sum)
+        self.lanes = Lanes(block, field)
         self.star = lru_cache(None)(self._star)
         self._scores = lru_cache(max(2, _CACHED_ENTRIES // block.batch.actions.shape[1] // 4))(self._round_scores)
 
-    def _prefix_sum(self, lane: int, name: str) -> _PrefixSum:
-        return _PrefixSum(self.block, lane, slice(-1) if name == "V" else slice(-1, None))
+    def whole_anchor(self, lane: int) -> tuple[Gram, int]:
+        """In the exact field: a lane's first V, as the corner of a `Gram` over a divisor."""
+        if isinstance(gram := self.block.anchors[lane].gram, Gram):
+            return gram, 1
+        whole, divisor = self.lanes.at(int(self.block.starts[lane]), "V").numer_denom()
+        integers = np.pad(elementwise(int, entries(whole)), (0, 1), constant_values=0)
+        return Gram(integers, np.ones(len(integers), dtype=object)), int(divisor)
 
     def _star(self, lane: int) -> Any:
         assert self.block.theta_star is not None
@@ -184,6 +160,8 @@ def bits_for(block: Block, digits: int | None = None) -> int:
     """The precision that certifies those digits; or that keeps more than a float, however ill-conditioned the block."""
     if digits is not None:
         return certifying_bits(digits)
-    grams = (anchor.ridged for anchor in block.anchors_at(block.size))
-    largest = max(max(gram.integers.diagonal()[:-1] // gram.scale[:-1] ** 2 + 1) for gram in grams)
-    return 192 + 4 * block.d + 3 * int(largest * block.d / block.settings.lam + 1).bit_length()
+    settings, sizes = block.settings, [size for anchor in block.next_anchors for size in anchor.diagonal_bits()]
+    least = min(*sizes, (settings.lam_or_one.numerator.bit_length() - settings.lam_or_one.denominator.bit_length()))
+    # Where λ does not bound the eigenvalues from below, nothing cheap does.
+    unbounded = 0 if Kind.declared(settings).keeps_lam else 256
+    return 192 + 4 * block.d + 3 * (max(sizes) - least + block.d.bit_length()) + unbounded

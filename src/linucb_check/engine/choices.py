@@ -25,9 +25,9 @@ class _Doubling:
 def _measured(q: Quantities) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The ends of each round's shortfall, and its bonus, or the scores' spread where the radius is 0."""
     gap, radius = q.held_shortfall.bounds(), q.held_radius.bounds().hi
-    bonus = radius * q.held[1].pick(q.chosen).bounds().hi
+    bonus = radius * q.over_played(q.held[1]).bounds().hi
     if not radius.all():
-        bonus = np.where(radius > 0, bonus, (q.held_played_score - q.held_scores.least()).bounds().hi + gap.hi)
+        bonus = np.where(radius > 0, bonus, (q.held_scores.pick(q.chosen) - q.held_scores.least()).bounds().hi + gap.hi)
     return np.maximum(gap.lo, 0), gap.hi, bonus
 
 

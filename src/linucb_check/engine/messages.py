@@ -51,11 +51,11 @@ def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quanti
 
 
 def _better_action(q: Quantities, column: int) -> str:
-    t, facts = int(q.index[column]), q.facts
-    leads, rivals = middle(q.held_scores[:, column] - q.held_played_score[column]), q.block.offers.rivals
-    best = int(np.argmax(leads if rivals is None else np.where(rivals[:, t], leads, -np.inf)))
+    t, facts, played = int(q.index[column]), q.facts, q.played[:, column]
+    leads = middle(q.held_scores[:, column] - q.held_scores[played[0], column])
+    best = int(np.argmax(np.where(facts.unplayed[:, t], leads, -np.inf)))
     if not facts.has_set[t]:
-        return f" Action {best} is better than the played action {q.chosen[column]}."
+        return f" Action {best} is better than the played action {played[np.argmin(leads[played])]}."
     action = facts.geometry.best_actions.get(
         ("held" if q.block.batched else "fresh", t), facts.geometry.as_logged(t, best)
     )
@@ -67,12 +67,14 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
     if broken := broken_rounds(audit.facts, check.id).get(index):
         return Failure(f"{prefix}the logged {broken[0]} holds {shown(broken[1])}: the audited code broke down.", {})
     if (witness := _witness(audit, check, index)) is None:
-        return Failure(f"{prefix}{check.statement} is false in exact arithmetic.", {})
+        return Failure(f"{prefix}{check.statement_in(audit.facts.kind)} is false in exact arithmetic.", {})
     claim, q, comparison, column = witness
     shape = np.broadcast_shapes(comparison.fails.shape, q.index.shape)
     entries = np.argwhere(np.broadcast_to(comparison.fails, shape)[..., column])
     if claim.evaluate is first_of_ties:
-        return Failure(f"{prefix}action {entries[0][0]} ties exactly with the played action {q.chosen[column]}.", {})
+        return Failure(
+            f"{prefix}action {entries[0][1]} ties exactly with the played action {q.played[entries[0][0], column]}.", {}
+        )
     excess = np.broadcast_to(middle(comparison.left - comparison.right), shape)[..., column]
     worst = max(map(tuple, entries.tolist()), key=lambda entry: excess[entry])
     left, right = (
@@ -83,7 +85,7 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
     place = f" at entry {list(worst)}" if worst and check.id != "choice" else ""
     both = f"{left.digits(10)} and {right.digits(10)}{place}, a gap of {gap.digits(3)}"
     if comparison.size is None:
-        message = f"{prefix}{claim.text} is false: the sides are {both}."
+        message = f"{prefix}{check.text_of(claim, audit.facts.kind)} is false: the sides are {both}."
     else:
         allowed, size = (entry_at(x, shape, (*worst, column)) for x in (comparison.right, comparison.size))
         share = float(f"{middle(allowed / size):.6g}") if middle(size) else 0.0

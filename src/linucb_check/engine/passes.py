@@ -20,14 +20,15 @@ from linucb_check.engine.values import final_values, running_values
 from linucb_check.engine.workers import enclosed_blocks
 from linucb_check.model.block import blocks
 from linucb_check.trace import Run
+from linucb_check.trace.kind import Kind
 
 Observer = Callable[[BlockAudit], None]
 
 
-def block_facts(trace: Run, rtol: float | None = None, ties: str = "any") -> Iterator[Facts]:
+def block_facts(trace: Run, rtol: float | None = None, ties: str = "any", kind: Kind | None = None) -> Iterator[Facts]:
     facts = None
     for block in blocks(trace):
-        facts = Facts(block, facts, rtol, ties)
+        facts = Facts(block, facts, rtol, ties, kind)
         yield facts
 
 
@@ -66,13 +67,15 @@ def one_pass(
     ties: str,
     jobs: int | None,
     observers: Sequence[Observer] = (),
+    kind: Kind | None = None,
 ) -> Findings:
+    """Unless the run's `kind` is given, early blocks may judge a lemma that a later one withdraws."""
     require_ieee_floats()
     history, premises, choices = IntervalHistory(), Premises(), Choices()
-    new_reread = partial(RereadHistory, history, partial(block_facts, trace, rtol, ties))
+    new_reread = partial(RereadHistory, history, partial(block_facts, trace, rtol, ties, kind))
     reread = {exact: new_reread() for exact in (False, True)}
     tallies, rungs = [Tally(check) for check in checks.reported.values()], np.zeros(len(RUNGS), int)
-    prepared = enclosed_blocks(block_facts(trace, rtol, ties), ladder, checks.identities, jobs, trace.rounds_hint)
+    prepared = enclosed_blocks(block_facts(trace, rtol, ties, kind), ladder, checks.identities, jobs, trace.rounds_hint)
     with np.errstate(all="ignore"), closing(prepared):
         for facts, fine, enclosed in prepared:
             audit = BlockAudit(checks, facts, fine, enclosed, history, reread)

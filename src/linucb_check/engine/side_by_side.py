@@ -56,7 +56,11 @@ class Distances:
         self.worst = {arithmetic: dict.fromkeys(_NAMES, 0.0) for arithmetic in ("float", "precise")}
 
     def __call__(self, audit: BlockAudit) -> None:
-        exact, states, digits = audit.fine.rationals, np.sort(audit.block.after), self._digits
+        exact, states, digits = (
+            audit.fine.rationals,
+            np.unique(audit.block.made_by(np.arange(audit.block.size)).states),
+            self._digits,
+        )
         precise = _batched(Pairs(), exact, states) if digits is None else _one_at_a_time(digits, exact, states)
         with precision(certifying_bits(digits or PAIR_DIGITS)):
             for index, *solutions in zip(states.tolist(), _batched(Floats(), exact, states), precise, strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 from linucb_check.allowance.rule import CAP
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.checks import Check, Claim
-from linucb_check.checks.registry import Need
+from linucb_check.checks.registry import Need, ruled_out
 from linucb_check.engine import messages
 from linucb_check.engine.deciding import BlockAudit, Ruling
 from linucb_check.engine.findings import CheckResult, Verdict
@@ -18,6 +18,7 @@ from linucb_check.trace.batch import Flags
 class Tally:
     def __init__(self, check: Check) -> None:
         self.check = check
+        self._statement, self._ruled_out = check.statement, list[Need]()
         self.really_excused = False  # and not by a rounding excess alone
         self._judged = self._failing = 0
         self._met: set[Need] = set()
@@ -29,7 +30,9 @@ class Tally:
         self._blurred_rounds = 0
 
     def add(self, audit: BlockAudit, premises: Premises) -> None:
-        outcome = audit.outcomes.get(self.check.id)
+        outcome, self._statement = audit.outcomes.get(self.check.id), self.check.statement_in(audit.facts.kind)
+        if unmet := ruled_out(self.check.needs, audit.facts):
+            self._ruled_out, self.really_excused = unmet, False
         if outcome is None:
             if not self._judged:
                 self._met.update(need for need in self.check.needs if audit.meeting([need]) is not None)
@@ -106,9 +109,10 @@ class Tally:
         check = self.check
         if self._blurred_rounds > self._judged / 10:
             self.doubt(self._blurred[0], messages.too_few_digits(self._blurred[0]))
-        common: dict[str, Any] = {"id": check.id, "group": check.group, "statement": check.statement}
-        if not self._judged:
-            unmet = [need.lacking for need in check.needs if need not in self._met and need.lacking]
+        common: dict[str, Any] = {"id": check.id, "group": check.group, "statement": self._statement}
+        if self._ruled_out or not self._judged:
+            needs = self._ruled_out or [need for need in check.needs if need not in self._met]
+            unmet = [need.lacking for need in needs if need.lacking]
             lacking = " and ".join(dict.fromkeys(unmet)) or "a round with all that it needs"
             return CheckResult(**common, verdict=Verdict.SKIPPED, message=f"It needs {lacking}.", lacking=lacking)
         verdict = next((v for v in (Verdict.VIOLATED, Verdict.UNDECIDED, Verdict.EXCUSED) if v in self._findings), None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from linucb_check.arithmetic.comparison import Flags
 from linucb_check.checks.quantities import Quantities
-from linucb_check.checks.registry import EVERY_OFFER, RADIUS
+from linucb_check.checks.registry import EVERY_OFFER
 from linucb_check.checks.series import SERIES
 from linucb_check.enclose.ladder import climb
 from linucb_check.engine.deciding import BlockAudit
@@ -26,11 +26,11 @@ _VALUES["slack"] = SERIES["total_slack"]
 
 def running_values(audit: BlockAudit) -> dict[str, Ends]:
     """After this block. Reading them in every block is what carries their sums along."""
-    if audit.meeting([RADIUS]) is not None:
-        _ = audit.q.top_radius
+    audit.q.keep_up()
     given = (name for name, series in _VALUES.items() if audit.meeting(series.needs) is not None)
     last = {name: _VALUES[name].read(audit.q)[-1].bounds() for name in given}
-    return {name: (max(0.0, float(value.lo)), float(value.hi)) for name, value in last.items()}
+    least = {"log_det_ratio": -math.inf} if audit.facts.kind.forgets else {}
+    return {name: (max(least.get(name, 0.0), float(value.lo)), float(value.hi)) for name, value in last.items()}
 
 
 def _attempts(audit: BlockAudit, new_history: Callable[[], RereadHistory]) -> Iterator[Quantities]:
@@ -52,7 +52,11 @@ def final_values(
     (low, high), failures = np.array([found[name] for name in names]).T, np.zeros(len(names))
 
     def are_done() -> Flags:
-        return (failures == 3) | (high - low <= VALUE_WIDTH * np.maximum(1, low)) | (low >= sys.float_info.max / 2)
+        return (
+            (failures == 3)
+            | (high - low <= VALUE_WIDTH * np.maximum(1, np.maximum(low, -high)))
+            | (low >= sys.float_info.max / 2)
+        )
 
     def narrow(q: Quantities, wide: Indices) -> Flags:
         for i in wide.tolist():
@@ -62,4 +66,6 @@ def final_values(
         return are_done()[wide]
 
     climb(_attempts(audit, new_history), np.flatnonzero(~are_done()), narrow)
-    return {name: (lo, hi) for name, lo, hi in zip(names, low.tolist(), high.tolist(), strict=True) if hi < math.inf}
+    return {
+        name: (lo, hi) for name, lo, hi in zip(names, low.tolist(), high.tolist(), strict=True) if hi - lo < math.inf
+    }

@@ -30,14 +30,16 @@ def _serve(fine: FineValues, identities: Sequence[Identity]) -> Enclosed:
 def _in_processes(
     blocks: Iterator[Facts], ladder: Ladder, identities: Sequence[Identity], jobs: int
 ) -> Iterator[Prepared]:
-    pending: deque[tuple[Facts, Future[Enclosed]]] = deque()
+    pending: deque[tuple[FineValues, Facts, Future[Enclosed] | None]] = deque()
     with local_pool(jobs) as pool:
         for facts in chain(blocks, [None]):
             if facts is not None:
-                pending.append((facts, pool.submit(_serve, FineValues(facts.block, ladder), identities)))
+                # After a discount, fine arithmetic reads the trace again, which a worker cannot.
+                fine = FineValues(facts.block, ladder)
+                pending.append((fine, facts, None if facts.block.is_faded else pool.submit(_serve, fine, identities)))
             while pending and (facts is None or len(pending) == 2 * jobs):
-                oldest, future = pending.popleft()
-                yield oldest, FineValues(oldest.block, ladder), future.result()
+                fine, oldest, future = pending.popleft()
+                yield oldest, fine, Enclosed(fine, identities) if future is None else future.result()
 
 
 def enclosed_blocks(
@@ -49,7 +51,7 @@ def enclosed_blocks(
         left = (rounds or 0) - facts.block.start
         if count and jobs is None and left > max(_WORTH_A_POOL / fastest, facts.block.size):
             jobs = default_jobs()
-        if count and jobs is not None and jobs > 1:
+        if count and jobs is not None and jobs > 1 and not facts.block.is_faded:
             yield from _in_processes(chain([facts], blocks), ladder, identities, jobs)
             return
         start, fine = time.perf_counter(), FineValues(facts.block, ladder)

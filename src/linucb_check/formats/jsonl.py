@@ -170,7 +170,7 @@ def round_values(name: str, column: Column) -> list[Any]:
     spans = pairwise(accumulate(column.lengths.tolist(), initial=0))
     if name in PER_ACTION_FIELDS:
         return [items[low:high] or None for low, high in spans]
-    return [items[low] if high > low else None for low, high in spans]
+    return [items[low] if high == low + 1 else items[low:high] or None for low, high in spans]
 
 
 def write_jsonl(trace: Run, file: IO[bytes]) -> None:

@@ -20,7 +20,7 @@ from linucb_check.formats.file import File
 from linucb_check.formats.survey import exact_texts, survey
 from linucb_check.trace import limits
 from linucb_check.trace.batch import Numbers
-from linucb_check.trace.chunk import DEFAULTS, FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk
+from linucb_check.trace.chunk import DEFAULTS, FLAG_FIELDS, LEARNING_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk
 from linucb_check.trace.columns import make_chunk
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.numbers import as_numbers, as_text, narrowed, shown
@@ -134,7 +134,7 @@ class Archive(Source):
 
 
 def _is_field(name: str, array: _Array) -> bool:
-    if name in ROUND_FIELDS and name != "action_set" and not array.shape:
+    if name in ROUND_FIELDS and name not in ("action_set", *LEARNING_FIELDS) and not array.shape:
         raise InputError(f"{name} is a single value, but must have the rounds on its first axis.")
     return name in ROUND_FIELDS and bool(array.shape) and (name, len(array.shape)) != ("actions", 2)
 
@@ -198,3 +198,17 @@ def write_npz(trace: Run, file: IO[bytes]) -> None:
             spool.seek(0)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 shutil.copyfileobj(spool, member, 2**20)
+
+
+def read_state(file: File) -> dict[str, Numbers]:
+    """The settings `initial_V` and `initial_b`, from a checkpoint's arrays V and b."""
+    with _archive(file) as archive:
+        names = [member.removesuffix(".npy") for member in archive.namelist()]
+        if "V" not in names:
+            raise InputError(f"it has the arrays {shown(names)}, but needs V, and b unless that is 0.")
+        arrays = {name: _Array.describe(archive, f"{name}.npy") for name in ("V", "b") if name in names}
+        if others := set(names) - set(arrays) if "b" not in arrays else None:
+            raise InputError(f"it has no array b, but has {shown(sorted(others))}. Save b as b, even if it is 0.")
+        for name, array in arrays.items():
+            _check(name, array, False, archive.getinfo(array.member).file_size)
+        return {f"initial_{name}": array.load(archive) for name, array in arrays.items()}

@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 
 from linucb_check.errors import InputError
 from linucb_check.formats.file import File
-from linucb_check.formats.npz import Archive
+from linucb_check.formats.npz import Archive, read_state
 from linucb_check.formats.text import starts_like_json, text_blocks
 from linucb_check.system.files import atomic_write, refuse_existing
 from linucb_check.trace import limits
@@ -49,8 +49,8 @@ def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False,
 
     The keywords are settings, and for a table `features`, `one_hot`, `chosen`, `reward`, `round`, `arm`, `ignore`
     and `decimal`. They win over `settings` (a mapping, or the path of a JSON object), which wins over the file's
-    own. `whole_rounds` leaves out a last line that a crash has cut off. A file's rounds are read, and their faults
-    raised as `InputError`, when they are used.
+    own. `initial` is an NPZ file with the first V and b. `whole_rounds` leaves out a last line that a crash has cut
+    off. A file's rounds are read, and their faults raised as `InputError`, when they are used.
     """
     given, table = split_reading_options(settings, options)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
@@ -75,10 +75,20 @@ def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False,
 
 def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings and the table options that these arguments of `read_trace` give."""
-    refuse_unknown(options, SETTING_NAMES + TABLE_OPTIONS)
-    given = {name: value for name, value in [*_settings(settings).items(), *options.items()] if value is not None}
+    refuse_unknown(options, (*SETTING_NAMES, *TABLE_OPTIONS, "initial"))
+    layers = (_settings(settings), _initial_state(options.get("initial")), {**options, "initial": None})
+    given = {name: value for layer in layers for name, value in layer.items() if value is not None}
     table = {name: given.pop(name) for name in TABLE_OPTIONS if name in given}
     return given, table
+
+
+def _initial_state(path: Any) -> Mapping[str, Any]:
+    if path is None:
+        return {}
+    if not isinstance(path, str | os.PathLike):
+        raise InputError("initial is the path of an NPZ file. Give arrays as initial_V and initial_b.")
+    with named(os.fspath(path)):
+        return read_state(_file(os.fspath(path)))
 
 
 def _settings(settings: Any) -> Mapping[str, Any]:

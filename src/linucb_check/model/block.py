@@ -1,90 +1,120 @@
-"""A batch of rounds laid out as states, each a prefix sum, so that all its rounds can be treated at once.
+"""A batch of rounds laid out as states, so that all its rounds can be treated at once.
 
 A *lane* is one d×d model: the only one when shared, or an arm's when disjoint. A *state* is a lane after some of its
-rounds. Each lane starts a block from an exact anchor, so rounding errors never pass from block to block.
+changes. Each lane starts a block from an anchor.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
-from linucb_check.arithmetic.elimination import A, Batched
-from linucb_check.arithmetic.floats import FloatArray, Floats
+from linucb_check.arithmetic.fading import faded_sums
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.arithmetic.gram import Gram
+from linucb_check.model.anchor import Anchor, first_anchors
+from linucb_check.model.changes import Changes, Schedule
 from linucb_check.model.offers import Offers, is_short, with_vertices
 from linucb_check.trace import Run
-from linucb_check.trace.batch import Batch, Indices, Numbers
+from linucb_check.trace.batch import Batch, Flags, Indices, Numbers
 from linucb_check.trace.settings import Settings
+
+_STATES = 1 << 16  # in a block, where a round makes many
+_LOGGED_CELLS = 1 << 22
 
 # The state that the lemmas use, or the one that the learner held: that of its last refresh.
 Freshness = Literal["fresh", "held"]
 
 
-class Anchor:
-    """A lane at the start of a block: the exact Gram matrix of its rows [A, X], which holds V − λI, b and ΣX²."""
+@dataclass(frozen=True)
+class Made:
+    """The states that some rounds made, in order. A round that changed nothing lists its played lane's."""
 
-    def __init__(self, gram: Gram, settings: Settings) -> None:
-        self.gram, self.settings = gram, settings
-        self._lifted: dict[type, Any] = {}
+    states: Indices
+    is_update: Flags
+    owners: Indices  # which of those rounds made each
 
-    @cached_property
-    def ridged(self) -> Gram:
-        return self.gram.with_ridge(self.settings.lam, len(self.gram.scale) - 1)
+    @property
+    def earlier(self) -> Indices:
+        """The state before an update. Any other stands for itself."""
+        return self.states - self.is_update
 
-    def lifted(self, arithmetic: Batched[A]) -> A:
-        if type(arithmetic) not in self._lifted:
-            gram = self.ridged
-            self._lifted[type(arithmetic)] = arithmetic.lift_ratio(gram.integers, np.outer(gram.scale, gram.scale))
-        return self._lifted[type(arithmetic)]
+    def by_round(self, combine: np.ufunc, values: Any) -> Any:
+        if len(self.owners) == self.owners[-1] + 1:
+            return values
+        return combine.reduceat(values, np.flatnonzero(np.diff(self.owners, prepend=-1)))
 
-    @cached_property
-    def squares(self) -> FloatArray:
-        """Roughly, the sum of each column's squares."""
-        return Floats().lift_ratio(self.gram.integers.diagonal(), self.gram.scale**2)
 
-    def plus(self, rows: Numbers) -> "Anchor":
-        return Anchor(self.gram.plus(rows), self.settings) if len(rows) else self
+@dataclass
+class Rereading:
+    """The way back to the first block, for arithmetic that is finer than a faded anchor."""
+
+    blocks: Callable[[], Iterator["Block"]]
+    cursors: dict[Any, Any] = field(default_factory=dict)  # how far each arithmetic has come
 
 
 class Block:
-    def __init__(self, batch: Batch, settings: Settings, anchors: list[Anchor], stale: list[Anchor]) -> None:
-        """`stale` holds the lanes at the learner's last refresh, when that is older than `anchors`."""
+    def __init__(
+        self, batch: Batch, settings: Settings, changes: Changes, anchors: list[Anchor], rereading: Rereading
+    ) -> None:
+        """After the lanes, `anchors` has them again as at the learner's last refresh, if that is older."""
         self.batch, self.settings, self.start, self.size = batch, settings, batch.start, len(batch)
-        self.lanes, self.anchors = len(anchors), anchors + stale
+        self.lanes, self.anchors, self.rereading = settings.lanes, anchors, rereading
         self.lane_width = batch.actions.shape[1] // self.lanes  # the actions that one lane scores, which lie together
         self.d = batch.actions.shape[-1]
         self.offers = Offers(batch, settings)
-        rounds = np.arange(self.size)
         self.lane = batch.chosen // self.lane_width
+        rounds, made_in, stale = np.arange(self.size), changes.rounds - self.start, len(anchors) - self.lanes
 
         # The states of lane k are starts[k]..starts[k+1]−1, the first being its anchor.
-        self.starts = np.cumsum(np.r_[0, np.bincount(self.lane, minlength=len(self.anchors)) + 1])
+        self.starts = np.cumsum(np.r_[0, np.bincount(changes.lanes, minlength=len(anchors)) + 1])
         # Column j is the state of each lane after j rounds. The last is the stale one.
-        states = np.zeros((self.lanes, self.size + 2), np.intp)
-        states[self.lane, rounds + 1] = 1
+        width = self.size + 2
+        states = np.bincount(changes.lanes * width + made_in + 1, minlength=self.lanes * width).reshape(-1, width)
         np.cumsum(states, axis=1, out=states)
         states += self.starts[: self.lanes, None]
-        states[:, -1] = self.starts[len(stale) : len(stale) + self.lanes]
+        states[:, -1] = self.starts[stale : stale + self.lanes]
         self._states = states
-        self.after: Indices = states[self.lane, rounds + 1]
+        self.after: Indices = states[self.lane, rounds + 1]  # of the played lane, or of a slate's first
 
         self.batched = bool(stale) or not batch.update.all()
         refreshes = np.where(np.r_[not stale, batch.update], np.arange(self.size + 1), -1)
         self._refresh = np.maximum.accumulate(refreshes)
 
-        played = batch.actions[rounds, batch.chosen]
-        # The row [A, X] that leads to each state; zero for an anchor.
-        self.rows: Numbers = np.zeros((self.starts[-1], self.d + 1), np.result_type(played, batch.reward))
-        self.rows[self.after, :-1], self.rows[self.after, -1] = played, batch.reward
+        order, made = np.argsort(changes.lanes, kind="stable"), np.empty(len(changes), np.intp)
+        made[order] = np.arange(len(changes)) + changes.lanes[order] + 1
+        self.leading = self._by_state(changes, made)  # the change that leads to each state
+        self.rows = self.leading.rows
+        idle = np.flatnonzero(np.bincount(made_in, minlength=self.size) == 0)
+        self._made = Made(made, changes.factors("weights") > 0, made_in)
+        if len(idle):
+            places = np.searchsorted(made_in, idle)
+            is_update = np.insert(self._made.is_update, places, False)
+            self._made = Made(np.insert(made, places, self.after[idle]), is_update, np.insert(made_in, places, idle))
+        # Whether each round makes one state, by adding the action that it played with weight 1.
+        self.is_plain = len(changes) == self.size and not len(idle) and changes.weights is None
+        self.is_plain &= batch.delay is None and batch.slate is None and batch.weight is None
+
+    def _by_state(self, changes: Changes, made: Indices) -> Changes:
+        """An anchor gets a change that does nothing."""
+
+        def placed(values: Any, at_anchor: int) -> Any:
+            if values is None:
+                return None
+            full = np.full((self.starts[-1], *values.shape[1:]), at_anchor, values.dtype)
+            full[made] = values
+            return full
+
+        rounds, rows = placed(changes.rounds, self.start - 1), placed(changes.rows, 0)
+        return Changes(rounds, self.lane_of_state, rows, placed(changes.weights, 0), placed(changes.keeps, 1))
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker process. Pickle would write out each copy in a broadcast view of the actions."""
         distinct = replace(self.batch, actions=_distinct(self.batch.actions))
-        return vars(self) | {"batch": distinct, "offers": self.batch.actions.shape}
+        return vars(self) | {"batch": distinct, "offers": self.batch.actions.shape, "rereading": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         batch = replace(state["batch"], actions=np.broadcast_to(state["batch"].actions, state["offers"]))
@@ -107,6 +137,16 @@ class Block:
     def states_after(self, rounds: Any) -> Indices:
         return self._states[:, 1:-1][:, rounds]
 
+    def made_by(self, rounds: Indices) -> Made:
+        """For rounds in rising order."""
+        if len(rounds) == self.size:
+            return self._made
+        places = np.full(self.size, -1)
+        places[rounds] = np.arange(len(rounds))
+        owners = places[self._made.owners]
+        kept = owners >= 0
+        return Made(self._made.states[kept], self._made.is_update[kept], owners[kept])
+
     @cached_property
     def held_after(self) -> Indices:
         """The state of the played lane that the learner held after each round."""
@@ -123,29 +163,52 @@ class Block:
         return None if star is None else np.tile(star, (len(self.anchors) // self.lanes, 1))
 
     @cached_property
+    def is_faded(self) -> bool:
+        """Whether a discount has made the exact numbers long."""
+        return self.leading.keeps is not None or not all(isinstance(anchor.gram, Gram) for anchor in self.anchors)
+
+    @cached_property
     def is_short(self) -> bool:
         """Whether exact arithmetic costs no more here than balls."""
-        return is_short(self.rows[:, :-1]) and self.d <= 32
+        return is_short(self.rows[:, :-1]) and self.d <= 32 and not self.is_faded
 
     @cached_property
     def first_determinant(self) -> Fraction:
-        return self.settings.lam**self.d
+        """λ^d, against which each lane's determinant is measured."""
+        return self.settings.lam_or_one**self.d
 
-    def lane_rows(self, lane: int, state: int | None = None) -> Numbers:
-        """The rows of a lane in this block, up to `state` or to the end."""
-        return self.rows[self.starts[lane] + 1 : self.starts[lane + 1] if state is None else state + 1]
+    def leading_to(self, state: int) -> Changes:
+        """From its lane's anchor."""
+        return self.leading[self.starts[self.lane_of_state[state]] + 1 : state + 1]
 
-    def lane_sums(self, terms: FloatArray, at_anchor: Any) -> FloatArray:
+    @cached_property
+    def changes_so_far(self) -> Indices:
+        """Of each state's lane, since the run began."""
+        firsts = np.array([anchor.changes for anchor in self.anchors]) - self.starts[:-1]
+        return np.arange(len(self.rows)) + firsts[self.lane_of_state]
+
+    @cached_property
+    def updates_held(self) -> FloatArray:
+        """In each state: those that have arrived, less those that have left."""
+        weights = self.leading.factors("weights")
+        return self.lane_sums((weights > 0) - 1.0 * (weights < 0), [a.updates for a in self.anchors], fading=False)
+
+    def weighted(self, terms: FloatArray) -> FloatArray:
+        """Roughly, each state's term times the weight of its change."""
+        weights = self.leading.weights
+        return terms if weights is None else (terms.T * nearest_floats(weights).astype(terms.dtype)).T
+
+    def lane_sums(self, terms: FloatArray, at_anchor: Any, fading: bool = True) -> FloatArray:
         """Plain float prefix sums of a term for each state, in place, begun afresh in each lane."""
         terms[self.starts[:-1]] = at_anchor
+        keeps = self.leading.keeps if fading else None
         for lane in np.flatnonzero(np.diff(self.starts) > 1).tolist():
-            part = terms[self.starts[lane] : self.starts[lane + 1]]
-            np.cumsum(part, axis=0, out=part)
+            own = slice(self.starts[lane], self.starts[lane + 1])
+            if keeps is None:
+                np.cumsum(terms[own], axis=0, out=terms[own])
+            else:
+                faded_sums(terms[own].T, nearest_floats(keeps[own]).astype(terms.dtype), own.stop - own.start)
         return terms
-
-    def anchors_at(self, column: int) -> list[Anchor]:
-        """The lanes after that many rounds of this block."""
-        return [self.anchors[k].plus(self.lane_rows(k, state)) for k, state in enumerate(self._states[:, column])]
 
     @cached_property
     def next_states(self) -> Indices:
@@ -153,17 +216,17 @@ class Block:
         refresh = self._refresh[-1]
         return self._states[:, [self.size] if refresh == self.size else [self.size, refresh]].T.ravel()
 
-    def next_anchors(self) -> tuple[list[Anchor], list[Anchor]]:
-        lanes = self.lane_of_state[self.next_states]
-        anchors = [self.anchors[k].plus(self.lane_rows(k, s)) for k, s in zip(lanes, self.next_states, strict=True)]
-        return anchors[: self.lanes], anchors[self.lanes :]
+    @cached_property
+    def next_anchors(self) -> list[Anchor]:
+        states = self.next_states.tolist()
+        return [self.anchors[self.lane_of_state[s]].after(self.leading_to(s), self.settings) for s in states]
 
 
 def _distinct(actions: Numbers) -> Numbers:
     return actions[tuple(slice(1 if stride == 0 else None) for stride in actions.strides[:2])]
 
 
-def _as_features(batch: Batch, place: str) -> Batch:
+def as_features(batch: Batch, place: str) -> Batch:
     """The actions with the intercept, in one layout in memory, so that no rounding depends on the caller's."""
     shape, distinct = batch.actions.shape, _distinct(batch.actions)
     if place != "none":
@@ -171,14 +234,23 @@ def _as_features(batch: Batch, place: str) -> Batch:
     return replace(batch, actions=np.broadcast_to(np.ascontiguousarray(distinct), (*shape[:2], distinct.shape[-1])))
 
 
+def _cut(batch: Batch, settings: Settings) -> Iterator[Batch]:
+    """Where a round makes many states, a block gets fewer rounds."""
+    fading = 0 if batch.discount is None else settings.lanes if settings.discount_arms == "all" else 1
+    each = fading + (1 if batch.slate is None else batch.slate.shape[1])
+    has_matrices = "V" in batch.logged or "W" in batch.logged
+    most = min(_STATES, _LOGGED_CELLS // batch.actions.shape[-1] ** 2) if has_matrices else _STATES
+    if each <= 2 or (step := max(1, most // each)) >= len(batch):
+        return iter([batch])
+    return (batch.part(first, first + step) for first in range(0, len(batch), step))
+
+
 def blocks(trace: Run) -> Iterator[Block]:
     settings, block = trace.settings, None
+    schedule, rereading = Schedule(settings), Rereading(partial(blocks, trace))
     for logged in trace.batches():
-        for batch in with_vertices(logged):
-            extended = _as_features(batch, settings.intercept)
-            if block is None:
-                first = Anchor(Gram.empty(extended.actions.shape[-1] + 1), settings)
-                block = Block(extended, settings, [first] * settings.lanes, [])
-            else:
-                block = Block(extended, settings, *block.next_anchors())
+        for batch in (part for listed in with_vertices(logged) for part in _cut(listed, settings)):
+            extended = as_features(batch, settings.intercept)
+            anchors = first_anchors(trace.layout) if block is None else block.next_anchors
+            block = Block(extended, settings, schedule.during(extended), anchors, rereading)
             yield block

@@ -128,27 +128,21 @@ def with_vertices(batch: Batch) -> Iterator[Batch]:
     width = max(batch.actions.shape[1], 1 + counts.max())
     step = max(1, _CELLS // width)
     for first in range(0, len(batch), step):
-        part = slice(first, first + step)
-        sets = batch.sets[part]
+        part = batch.part(first, first + step)
+        sets = batch.sets[first : first + step]
         corners = {t: listed for t, action_set in enumerate(sets) if (listed := vertices(action_set)) is not None}
         kind = np.result_type(batch.actions.dtype, *{listed.dtype for listed in corners.values()})
-        actions = _padded(batch.actions[part], width).astype(kind, copy=False)
+        actions = _padded(part.actions, width).astype(kind, copy=False)
         for t, listed in corners.items():
             actions[t, 1 : 1 + len(listed)] = listed
-        logged = {
-            name: Logged(log.present[part], _padded(log.values[part], width) if name == "scores" else log.values[part])
-            for name, log in batch.logged.items()
-        }
+        if scores := part.logged.get("scores"):
+            part.logged["scores"] = Logged(scores.present, _padded(scores.values, width))
         yield replace(
-            batch,
-            start=batch.start + first,
+            part,
             actions=actions,
-            count=batch.count[part] + counts[part],
-            offered=batch.offered[part] | np.array([action_set is not None for action_set in sets]),
-            available=None if batch.available is None else _padded(batch.available[part], width),
-            sets=sets,
-            logged=logged,
-            **{name: getattr(batch, name)[part] for name in ("chosen", "reward", "forced", "update")},
+            count=part.count + counts[first : first + step],
+            offered=part.offered | np.array([action_set is not None for action_set in sets]),
+            available=None if part.available is None else _padded(part.available, width),
         )
 
 

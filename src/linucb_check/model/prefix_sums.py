@@ -1,12 +1,18 @@
 """The Gram matrices of a block's states, in chunks that stay in cache, in any batched arithmetic."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic
 
 import numpy as np
 
 from linucb_check.arithmetic.elimination import A, Batched, Summing
-from linucb_check.arithmetic.floats import SUM_DEPTH, FloatArray, Floats, nearest_floats
+from linucb_check.arithmetic.fading import faded_sums
+from linucb_check.arithmetic.floats import SUM_DEPTH, FloatArray, Floats, gamma, nearest_floats
+from linucb_check.arithmetic.pairs import Pairs
+from linucb_check.model.anchor import complements, is_tame
 from linucb_check.model.block import Block
+from linucb_check.model.changes import refill
 from linucb_check.trace.batch import Indices
 
 
@@ -17,19 +23,55 @@ def chunk_size(cells: int, d: int) -> int:
 
 def roundings(block: Block, size: int) -> int:
     """No term of a Gram entry is rounded more often: its two inputs and product, the scan, and a carry a chunk."""
-    return 3 + SUM_DEPTH + (len(block.rows) // size + 2)
+    count = 3 + SUM_DEPTH + (len(block.rows) // size + 2)
+    if (keeps := block.leading.keeps) is not None:  # each keep is read, and is a factor
+        count += 2 * int(np.bincount(block.lane_of_state, keeps != 1).max()) + SUM_DEPTH
+    return count + 2 * (block.leading.weights is not None)
+
+
+def gram_errors(arithmetic: Batched[A], block: Block, states: Indices, diagonal: FloatArray) -> tuple[Any, Any]:
+    """(G) The η of each state that `rounded_grams` gave with this diagonal, and the x² to use with it."""
+    eta = gamma(roundings(block, chunk_size(arithmetic.cells, block.d)), arithmetic.unit)
+    if block.is_plain and not block.is_faded:
+        return eta, diagonal[-1]
+    before = np.array([anchor.lifted(Floats()).diagonal() for anchor in block.anchors])
+    carried = max(anchor.roundings for anchor in block.anchors) if is_tame(block.leading, before) else np.inf
+    eta = (1 + eta) * gamma(carried, Pairs.unit) + eta
+    if not (block.leading.factors("weights") < 0).any():
+        return eta, diagonal[-1]
+    # What has left the window still rounded the sums.
+    sizes = block.lane_sums(abs(block.weighted(nearest_floats(block.rows) ** 2)), before)[states].T
+    return eta * (sizes[:-1] / abs(diagonal[:-1])).max(axis=0), sizes[-1]
+
+
+@dataclass(frozen=True)
+class Lifted(Generic[A]):
+    """The change that leads to each state, in an arithmetic. The states are on the last axis."""
+
+    rows: A  # (w, ..., states)
+    weights: A | None = None
+    keeps: A | None = None
+    refills: A | None = None  # what each adds to V's diagonal: (1 − keep)·λ
 
 
 def grams(
-    arithmetic: Summing[A], block: Block, rows: A, anchor: Callable[[int], A], states: Indices, size: int
+    arithmetic: Summing[A], block: Block, lifted: Lifted[A], anchor: Callable[[int], A], states: Indices, size: int
 ) -> Iterator[tuple[Indices, A]]:
-    """Yield some of the sorted `states` and their matrices (w, w, ..., states).
-
-    `rows` is (w, ..., all states) and `anchor(lane)` is (w, w, ..., 1), both in the arithmetic.
-    """
+    """Yield some of the sorted `states` and their matrices (w, w, ..., states). `anchor(lane)` is (w, w, ..., 1)."""
+    rows = lifted.rows
+    weighted = rows if lifted.weights is None else arithmetic.settle(rows * lifted.weights)
     i, j = np.triu_indices(len(rows))
     square = np.empty((len(rows), len(rows)), np.intp)
     square[i, j] = square[j, i] = np.arange(len(i))
+
+    def summed(part: slice, carry: A) -> A:
+        terms = weighted[..., part][i] * rows[..., part][j]
+        if lifted.keeps is None or lifted.refills is None:
+            return arithmetic.settle(arithmetic.running_sum(terms) + carry)
+        keeps = lifted.keeps[..., part]
+        terms[square.diagonal()[: block.d]] += lifted.refills[..., part]
+        terms[..., :1] += keeps[..., :1] * carry
+        return faded_sums(arithmetic.settle(terms), keeps, part.stop - part.start, arithmetic.settle)
 
     def pieces() -> Iterator[tuple[Indices, A]]:
         for lane, wanted in enumerate(np.split(states, np.searchsorted(states, block.starts[1:-1]))):
@@ -38,8 +80,7 @@ def grams(
             carry = anchor(lane)[i, j]
             for first in range(block.starts[lane], wanted[-1] + 1, size):
                 stop = min(first + size, wanted[-1] + 1)
-                part = rows[..., first:stop]
-                sums = arithmetic.settle(arithmetic.running_sum(part[i] * part[j]) + carry)
+                sums = summed(slice(first, stop), carry)
                 carry = sums[..., -1:]
                 kept = wanted[np.searchsorted(wanted, first) : np.searchsorted(wanted, stop)]
                 if len(kept):
@@ -57,20 +98,28 @@ def grams(
 
 def rounded_grams(arithmetic: Batched[A], block: Block, states: Indices) -> Iterator[tuple[Indices, A]]:
     """[[V, b], [bᵀ, ΣX²]] in floats or pairs."""
+    changes, size = block.leading, chunk_size(arithmetic.cells, block.d)
     rows = arithmetic.lift(np.ascontiguousarray(block.rows.T))
-    size = chunk_size(arithmetic.cells, block.d)
-    return grams(arithmetic, block, rows, lambda lane: block.anchors[lane].lifted(arithmetic)[..., None], states, size)
+    lifted = Lifted(rows, None if changes.weights is None else arithmetic.lift(changes.weights))
+    if changes.keeps is not None:
+        lam = arithmetic.lift(np.array([refill(block.settings)], dtype=object))
+        refills = complements(arithmetic, changes.keeps) * lam
+        lifted = Lifted(rows, lifted.weights, arithmetic.lift(changes.keeps), refills)
+    return grams(
+        arithmetic, block, lifted, lambda lane: block.anchors[lane].lifted(arithmetic)[..., None], states, size
+    )
 
 
 def rough_grams(block: Block, states: Indices) -> FloatArray:
     """The same in floats, with the state first and no proved bound. Where states are few, BLAS spans the gaps."""
     if 16 * len(states) > len(block.rows) > 64 * len(block.anchors):
         return np.concatenate([np.moveaxis(gram, -1, 0) for _, gram in rounded_grams(Floats(), block, states)])
-    rows, found = nearest_floats(block.rows), np.empty((len(states), block.d + 1, block.d + 1))
+    changes, found = block.leading.in_floats(), np.empty((len(states), block.d + 1, block.d + 1))
+    ridge = np.diag(np.append(np.full(block.d, nearest_floats(np.array(refill(block.settings)))), 0))
     lane = done = -1
     for place, (state, own) in enumerate(zip(states.tolist(), block.lane_of_state[states].tolist(), strict=True)):
         if own != lane:
             lane, done, gram = own, block.starts[own], block.anchors[own].lifted(Floats())
-        new, done = rows[done + 1 : state + 1], state
-        gram = found[place] = gram + new.T @ new
+        gram = found[place] = changes[done + 1 : state + 1].roughly_applied(gram, ridge)
+        done = state
     return found

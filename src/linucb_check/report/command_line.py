@@ -12,7 +12,7 @@ from linucb_check.formats.opening import TABLE_OPTIONS
 from linucb_check.trace.numbers import as_numbers, to_json
 from linucb_check.trace.settings import flag, parse_settings, settings_to_json
 
-_DEFAULTS = {"arithmetic": "auto", "ties": "any", "whole_rounds": False}
+_DEFAULTS = {"arithmetic": "auto", "ties": "any", "whole_rounds": False, "discount_lam": False}
 
 
 def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
@@ -21,12 +21,12 @@ def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
         if value is None or (name in _DEFAULTS and value == _DEFAULTS[name]):
             continue
         yield flag(name)
-        if name != "whole_rounds":
+        if name not in ("whole_rounds", "discount_lam"):
             yield _text(name, value)
 
 
 def _text(name: str, value: Any) -> str:
-    if name == "settings":
+    if name in ("settings", "initial"):
         return os.fspath(value)
     if name in (*TABLE_OPTIONS, "arm_labels", "require"):
         return ",".join(map(str, value)) if np.iterable(value) and not isinstance(value, str) else str(value)

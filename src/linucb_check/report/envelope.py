@@ -14,6 +14,7 @@ import numpy as np
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.checks.logged_values import broken_rounds
+from linucb_check.checks.registry import ruled_out
 from linucb_check.checks.series import SERIES
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.trace.batch import Indices
@@ -58,7 +59,8 @@ class Envelope:
             spans.high[name] = values if whole else np.fmax.reduceat(values, firsts)
             if name in _BANDS:
                 spans.low[name] = values if whole else np.fmin.reduceat(values, firsts)
-        self._ids = list(audit.checks.reported)
+        self._ids = [id for id, check in audit.checks.reported.items() if not ruled_out(check.needs, audit.facts)]
+        self._withdrawn = {name for name, series in SERIES.items() if ruled_out(series.needs, audit.facts)}
         for id, outcome in audit.outcomes.items():
             if id in self._ids and np.count_nonzero(outcome.holds) < np.count_nonzero(outcome.judged):
                 failing = np.flatnonzero(outcome.judged & ~outcome.holds)
@@ -73,7 +75,7 @@ class Envelope:
         merged = Spans(np.maximum.reduceat(last_round, firsts), {}, {}, {})
         for side, extreme in (("low", np.fmin), ("high", np.fmax)):
             blocks = [(getattr(block, side), block.last_round.shape) for block in self._blocks]
-            for name in dict.fromkeys(name for found, _ in blocks for name in found):
+            for name in dict.fromkeys(name for found, _ in blocks for name in found if name not in self._withdrawn):
                 parts = [np.broadcast_to(found.get(name, np.nan), shape) for found, shape in blocks]
                 getattr(merged, side)[name] = extreme.reduceat(np.concatenate(parts), firsts)
         failing = defaultdict(list)
@@ -119,7 +121,7 @@ def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, An
         yield id, worst
         yield f"{id}_tolerance", np.fmax.reduce(tolerances)
     if judged:
-        yield "conditioning", audit.facts.ageing.conditioning
+        yield "conditioning", audit.facts.ageing.sizes.conditioning
 
 
 def _relative_error(comparison: Comparison, logged: bool, sample: Indices | None, rounds: int) -> FloatArray:

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from linucb_check.enclose.inversion import gauss_jordan
+from linucb_check.arithmetic.scalars import elementwise
+from linucb_check.arithmetic.vector import Field
+from linucb_check.enclose.inversion import as_fraction, gauss_jordan
+from linucb_check.enclose.stepping import Lanes, entries
 from linucb_check.errors import InputError
 from linucb_check.model.block import blocks
 from linucb_check.trace import Run
@@ -37,8 +40,11 @@ def exact_state(trace: Run, round: int, arm: int | None = None) -> State:
         lane = int(block.lane[max(done - 1, 0)]) if arm is None else arm
         if not 0 <= lane < block.lanes:
             raise InputError(f"there is no arm {arm}: the model has {block.lanes} block(s), counted from 0")
-        gram = block.anchors_at(done)[lane].ridged.fractions()
-        V, b = gram[:-1, :-1], gram[:-1, -1]
+        lanes, state = Lanes(block, Field()), int(block.states_after(done - 1)[lane] if done else block.starts[lane])
+        V, b = (
+            elementwise(as_fraction, entries(lanes.at(state, "V"))),
+            elementwise(as_fraction, entries(lanes.at(state, "b"))[:, 0]),
+        )
         g = gauss_jordan(V)
         return State(
             round, lane if block.settings.has_arms else None, V, b, g.inverse, g.inverse @ b, g.det, g.pivots, g.sign

@@ -121,7 +121,9 @@ class FaultyLearner:
 
     def _refresh(self) -> None:
         older = self.blocks + np.tile(np.arange(self.blocks), 3)
-        self.models = self.variant.models(self.sums.reshape(-1, self.dim + 2, self.dim + 2), older)
+        sums = self.sums.reshape(-1, self.dim + 2, self.dim + 2)
+        kept = np.maximum(1 - (1 - self.variant.gamma) * sums[:, -2, -2], 0)  # the discounted count is (1 − γⁿ)/(1 − γ)
+        self.models = self.variant.models(sums, older, kept)
 
 
 def faulty_learner(cause: str, form: int = 0, **settings: Any) -> Callable[..., Any]:

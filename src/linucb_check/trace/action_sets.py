@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from linucb_check.arithmetic.definite import inverse_form_bound
 from linucb_check.errors import InputError
 from linucb_check.trace import limits
-from linucb_check.trace.batch import ActionSet, Numbers
+from linucb_check.trace.batch import ActionSet
 from linucb_check.trace.numbers import Scalar, as_numbers, finite, parse_json, shown, to_json
 
 _FORMS = {
@@ -61,7 +61,7 @@ def _validated(kind: Any, shape: tuple[int, ...], entries: tuple[Scalar, ...]) -
         raise InputError(f"the ball's radius is {shown(data)}, and must be at least 0")
     if kind == "ellipsoid" and (data != data.T).any():
         raise InputError("the ellipsoid's Q is not exactly symmetric: use (Q + Q.T) / 2")
-    if kind == "ellipsoid" and not _positive_definite(data):
+    if kind == "ellipsoid" and inverse_form_bound(data, np.zeros(len(data))) is None:
         raise InputError("the ellipsoid's Q is not positive definite")
     if kind == "box" and shape[1] > limits.BOX_FEATURES:
         raise InputError(f"a box of dimension {shape[1]} is past the limit of {limits.BOX_FEATURES}")
@@ -70,12 +70,3 @@ def _validated(kind: Any, shape: tuple[int, ...], entries: tuple[Scalar, ...]) -
     if kind == "polytope" and shape[0] > limits.ACTIONS:
         raise InputError(f"a polytope of {shape[0]:,} vertices is past the limit of {limits.ACTIONS:,}")
     return ActionSet(kind, data)
-
-
-def _positive_definite(symmetric: Numbers) -> bool:
-    """The eigenvalues of −Q are real, so all are negative just when its characteristic coefficients are positive."""
-    import flint
-
-    entries = [flint.fmpq(*Fraction(-entry).as_integer_ratio()) for entry in symmetric.flat]
-    integers, _ = flint.fmpq_mat(len(symmetric), len(symmetric), entries).numer_denom()
-    return all(coefficient > 0 for coefficient in integers.charpoly().coeffs())

@@ -1,32 +1,36 @@
 """From a chunk to a `Batch`: the rules that tie a round's fields to one another and to the settings."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from linucb_check.trace.batch import ActionSet, Batch, Flags, Indices, Logged, Numbers
-from linucb_check.trace.chunk import LOGGED_FIELDS, Chunk, Column, RoundError, located
+from linucb_check.trace.chunk import LOGGED_FIELDS, Chunk, Column, RoundError, located, refuse
 from linucb_check.trace.layout import Layout, offer_past_limit
+from linucb_check.trace.learning import learning, slate_of
 from linucb_check.trace.numbers import first_not_finite, narrowed, shown
 
 
 def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
     with located(chunk.start, chunk.lines):
         offer = _Offer(chunk, layout)
-        _refuse(~chunk.has("reward"), "reward is missing or null. Every round needs one.")
         if not known_finite:
-            for name in ("actions", "context", "action", "reward"):
+            for name in ("actions", "context", "action"):
                 if name in chunk.columns:
                     _refuse_not_finite(name, chunk.columns[name])
         if layout.settings.radius_rule == "logged":
             _check_radius(chunk)
-        actions, count, chosen = offer.played()
+        slate = slate_of(chunk, offer.offered, offer.count)
+        actions, count, chosen = offer.played(chunk.filled("chosen", 0) if slate is None else slate[:, 0].clip(0))
+        if slate is not None:
+            slate = np.column_stack([chosen, slate[:, 1:]])
+        learned = learning(chunk, layout.settings, slate)
         logged = {
             name: Logged(column.present, narrowed(column.filled(0)))
             for name, column in chunk.columns.items()
             if name in LOGGED_FIELDS and name != "scores"
         }
-        available = _available(chunk, offer.offered, count, chosen, actions.shape[1])
+        available = _available(
+            chunk, offer.offered, count, chosen[:, None] if slate is None else slate, actions.shape[1]
+        )
         if (scored := chunk.has("scores") & offer.offered).any():
             scores = _by_action("scores", chunk.columns["scores"], scored, count, actions.shape[1])
             if available is not None:
@@ -38,19 +42,14 @@ def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
         count=count,
         chosen=chosen,
         offered=offer.offered,
-        reward=narrowed(chunk.columns["reward"].values),
         forced=chunk.filled("forced", False),
         update=chunk.filled("update", True),
         available=available,
         sets=offer.sets(),
         logged=logged,
+        slate=slate,
+        **learned,
     )
-
-
-def _refuse(wrong: Flags, message: str | Callable[[int], str]) -> None:
-    if np.count_nonzero(wrong):  # quicker than any()
-        index = int(wrong.argmax())
-        raise RoundError(index, message if isinstance(message, str) else message(index))
 
 
 def _refuse_not_finite(name: str, column: Column) -> None:
@@ -61,11 +60,11 @@ def _refuse_not_finite(name: str, column: Column) -> None:
 
 
 def _check_radius(chunk: Chunk) -> None:
-    _refuse(~(chunk.has("radius") | chunk.has("beta")), "radius_rule logged needs a radius or a beta in every round.")
+    refuse(~(chunk.has("radius") | chunk.has("beta")), "radius_rule logged needs a radius or a beta in every round.")
     for name in ("radius", "beta"):
         if name in chunk.columns:
             _refuse_not_finite(name, chunk.columns[name])
-            _refuse(chunk.filled(name, 0) < 0, f"{name} is negative, but radius_rule logged needs it at least 0.")
+            refuse(chunk.filled(name, 0) < 0, f"{name} is negative, but radius_rule logged needs it at least 0.")
 
 
 def _padded(starts: Indices, lengths: Indices, width: int) -> Indices:
@@ -76,7 +75,7 @@ def _padded(starts: Indices, lengths: Indices, width: int) -> Indices:
 
 def _by_action(name: str, column: Column, rounds: Flags, count: Indices, width: int) -> Numbers:
     """(n, width), with zeros outside those rounds."""
-    _refuse(
+    refuse(
         rounds & (column.lengths != count),
         lambda t: f"{name} has {column.lengths[t]} numbers for {count[t]} actions. Log one for each, or none.",
     )
@@ -87,14 +86,17 @@ def _by_action(name: str, column: Column, rounds: Flags, count: Indices, width: 
     return values
 
 
-def _available(chunk: Chunk, offered: Flags, count: Indices, chosen: Indices, width: int) -> Flags | None:
+def _available(chunk: Chunk, offered: Flags, count: Indices, played: Indices, width: int) -> Flags | None:
     if not (flagged := chunk.has("available")).any():
         return None
-    _refuse(flagged & ~offered, "available needs the offered actions, or a context. Log those, or leave it out.")
+    refuse(flagged & ~offered, "available needs the offered actions, or a context. Log those, or leave it out.")
     available = _by_action("available", chunk.columns["available"], flagged, count, width) | ~flagged[:, None]
-    _refuse(
-        ~available[np.arange(chunk.size), chosen],
-        lambda t: f"chosen is {chosen[t]}, but available says that this action was not on offer. Correct one of them.",
+    barred = ~np.take_along_axis(available, played, axis=1) & (played >= 0)
+    refuse(
+        np.asarray(barred.any(axis=1)),
+        lambda t: (
+            f"chosen is {played[t][barred[t]][0]}, but available says that this action was not on offer. Correct one."
+        ),
     )
     return None if available.all() else available
 
@@ -105,8 +107,8 @@ class _Offer:
     def __init__(self, chunk: Chunk, layout: Layout) -> None:
         self.chunk, self.layout = chunk, layout
         own, context, own_set = chunk.has("actions"), chunk.has("context"), chunk.has("action_set")
-        _refuse(own & context, "there are both actions and context. Keep one.")
-        _refuse((own | context) & own_set, "there are both actions and action_set. Keep one.")
+        refuse(own & context, "there are both actions and context. Keep one.")
+        refuse((own | context) & own_set, "there are both actions and action_set. Keep one.")
         silent = ~(own | context | own_set)
         self.standing = silent & (layout.actions is not None)
         self.compact = own_set | (silent & (layout.action_set is not None))
@@ -114,17 +116,17 @@ class _Offer:
         self.sources = {"actions": own, "standing": self.standing, "context": context, "action": ~self.offered}
 
         played, indexed, lengths = chunk.has("action"), chunk.has("chosen"), chunk.lengths("actions")
-        _refuse(self.compact & ~played, "action is missing. With an action_set, give the vector played.")
-        _refuse(self.compact & chunk.has("scores"), "scores cannot go with a compact action_set. Leave them out.")
-        _refuse(~self.offered & ~played, "there are no features. Give actions, context or action.")
-        _refuse(~indexed & ~played, "chosen is missing. Give the index played, or the vector played as action.")
+        refuse(self.compact & ~played, "action is missing. With an action_set, give the vector played.")
+        refuse(self.compact & chunk.has("scores"), "scores cannot go with a compact action_set. Leave them out.")
+        refuse(~self.offered & ~played, "there are no features. Give actions, context or action.")
+        refuse(~indexed & ~played, "chosen is missing. Give the index played, or the vector played as action.")
         if problem := offer_past_limit(int(lengths.max()), layout.features):
             raise RoundError(int(lengths.argmax()), problem)
         if arms := layout.settings.arms:
-            _refuse(own & (lengths != arms), lambda t: f"actions has {lengths[t]} rows, but there are {arms} arms.")
+            refuse(own & (lengths != arms), lambda t: f"actions has {lengths[t]} rows, but there are {arms} arms.")
             self.count = np.full(chunk.size, arms, np.intp)
         else:
-            _refuse(context, "a context belongs to the disjoint model. Pass --model disjoint and --arms.")
+            refuse(context, "a context belongs to the disjoint model. Pass --model disjoint and --arms.")
             self.count = np.where(self.standing, layout.standing_count, np.maximum(lengths, 1))
 
     def sets(self) -> list[ActionSet | None] | None:
@@ -136,15 +138,15 @@ class _Offer:
             sets[self.chunk.has("action_set")] = self.chunk.columns["action_set"].values
         return sets.tolist()
 
-    def played(self) -> tuple[Numbers, Indices, Indices]:
+    def played(self, chosen: Indices) -> tuple[Numbers, Indices, Indices]:
         """The padded actions, how many each round has, and the index played."""
         chunk, count, disjoint = self.chunk, self.count, self.layout.settings.has_arms
-        actions, chosen, indexed = self._actions(), chunk.filled("chosen", 0), chunk.has("chosen")
+        actions, indexed = self._actions(), chunk.has("chosen")
         if disjoint:
-            _refuse(~indexed & ~self.offered, "chosen is missing. The disjoint model needs the arm played.")
+            refuse(~indexed & ~self.offered, "chosen is missing. The disjoint model needs the arm played.")
         elif not self.offered.all():
             chosen = chosen * self.offered
-        _refuse(
+        refuse(
             chosen >= count,
             lambda t: (
                 f"chosen is {chosen[t]}, but with {count[t]} actions it must be from 0 to {count[t] - 1}."
@@ -156,7 +158,7 @@ class _Offer:
             return actions, count, chosen
 
         vector, rounds = chunk.columns["action"].filled(0), np.arange(chunk.size)
-        _refuse(
+        refuse(
             both & indexed & (actions[rounds, chosen] != vector).any(axis=1),
             lambda t: f"action is {shown(vector[t])}, which is not the chosen action {chosen[t]}. Keep one of the two.",
         )
@@ -165,11 +167,11 @@ class _Offer:
             return actions, count, chosen
         matches = (actions == vector[:, None]).all(axis=2)
         if disjoint:
-            _refuse(sought & (matches.sum(axis=1) != 1), "action does not tell which arm was played. Give chosen.")
+            refuse(sought & (matches.sum(axis=1) != 1), "action does not tell which arm was played. Give chosen.")
         chosen = np.where(sought, matches.argmax(axis=1), chosen)
         new = sought & ~matches.any(axis=1)
         if new.any():  # the played action always counts as offered
-            _refuse(new & chunk.has("scores"), "action is none of actions, so scores lacks its score. Add it to both.")
+            refuse(new & chunk.has("scores"), "action is none of actions, so scores lacks its score. Add it to both.")
             spare = actions[:, : int((count[new] == actions.shape[1]).any())]
             actions = np.concatenate([actions, spare], axis=1, dtype=np.result_type(actions, vector))
             actions[new, count[new]] = vector[new]

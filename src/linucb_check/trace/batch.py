@@ -1,6 +1,6 @@
 """Consecutive rounds as validated columns: the one form in which the rest of the package sees a trace."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -37,16 +37,30 @@ class Batch:
     # A round with fewer than K actions repeats its action 0 in the rest.
     actions: Numbers
     count: Indices  # (n,) actions in each round
-    chosen: Indices  # (n,)
+    chosen: Indices  # (n,) the action played, or the first of a slate
     # (n,) False when only the played vector is known, as with a compact set. Every action of the round is then
     # that vector; `count` is 1 and `chosen` 0 in the shared model, and `chosen` is the arm in the disjoint one.
     offered: Flags
-    reward: Numbers  # (n,)
+    reward: Numbers  # (n,), or shaped as `slate`
     forced: Flags  # (n,)
     update: Flags  # (n,)
     available: Flags | None = None  # (n, K), padded like the actions; None when all were on offer
     sets: list[ActionSet | None] | None = None  # one a round, or None when no round has a compact set
     logged: dict[str, Logged] = field(default_factory=dict)  # scores, radius, beta, V, b, W, det, logdet, theta
+    # Each of these is None where every round is as in the textbook.
+    slate: Indices | None = None  # (n, m) the actions played, padded with −1
+    weight: Numbers | None = None  # shaped as `reward`
+    delay: Indices | None = None  # (n,)
+    discount: Numbers | None = None  # (n,)
 
     def __len__(self) -> int:
         return len(self.chosen)
+
+    def part(self, low: int, high: int) -> "Batch":
+        by_round = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("start", "logged")}
+        return replace(
+            self,
+            start=self.start + low,
+            logged={name: Logged(log.present[low:high], log.values[low:high]) for name, log in self.logged.items()},
+            **{name: values[low:high] for name, values in by_round.items() if values is not None},
+        )

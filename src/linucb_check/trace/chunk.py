@@ -1,6 +1,6 @@
 """Consecutive rounds as they were logged, field by field. Every reader makes chunks, and every writer takes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +12,15 @@ from linucb_check.errors import InputError
 from linucb_check.trace.batch import Flags, Indices, Numbers
 
 LOGGED_FIELDS = ("scores", "radius", "beta", "V", "b", "W", "det", "logdet", "theta")
-SECOND_VERSION_FIELDS = ("available",)  # a file of format version 1 ignores them
+LEARNING_FIELDS = ("weight", "delay", "discount")  # each is also a setting, for the rounds that lack it
+SECOND_VERSION_FIELDS = ("available", *LEARNING_FIELDS)  # a file of format version 1 ignores them
 ROUND_FIELDS = (
     *("actions", "context", "action_set", "action", "chosen", "reward", "forced", "update"),
     *SECOND_VERSION_FIELDS,
     *LOGGED_FIELDS,
 )
 PER_ACTION_FIELDS = ("actions", "scores", "available")
+SLATE_FIELDS = ("chosen", "reward")  # a list, where a round plays several actions
 FLAG_FIELDS = ("forced", "update", "available")
 DEFAULTS = {"forced": False, "update": True}
 _ORDER = {name: position for position, name in enumerate(ROUND_FIELDS)}
@@ -30,6 +32,13 @@ class RoundError(InputError):
     def __init__(self, index: int, message: str) -> None:
         super().__init__(message)
         self.index = index
+
+
+def refuse(wrong: Flags, message: str | Callable[[int], str]) -> None:
+    """Blame the first wrong round."""
+    if np.count_nonzero(wrong):  # quicker than any()
+        index = int(wrong.argmax())
+        raise RoundError(index, message if isinstance(message, str) else message(index))
 
 
 @contextmanager
@@ -68,6 +77,14 @@ class Column:
         full[self.present] = self.values
         return full
 
+    def spread(self, width: int, default: Any) -> Numbers:
+        """(rounds, width): each round's numbers, and then `default`."""
+        if self._common_length == width:
+            return self.values.reshape(-1, width)
+        full = np.full((len(self.lengths), width), default, dtype=self.values.dtype)
+        full[np.arange(width) < self.lengths[:, None]] = self.values
+        return full
+
     @cached_property
     def _common_length(self) -> int | None:
         return most if (most := int(self.lengths.max(initial=0))) * len(self.lengths) == len(self.values) else None
@@ -100,6 +117,10 @@ class Chunk:
 
     def filled(self, name: str, default: Any) -> Numbers:
         return self.columns[name].filled(default) if name in self.columns else np.full(self.size, default)
+
+    @property
+    def needs_second_version(self) -> bool:
+        return any(name in self.columns for name in SECOND_VERSION_FIELDS) or self.lengths("chosen").max() > 1
 
     def part(self, low: int, high: int) -> "Chunk":
         if high - low == self.size:

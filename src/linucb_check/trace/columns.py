@@ -1,6 +1,6 @@
 """A field's values, from an array or from a list with an entry for each round, as a checked `Column`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import countOf, iadd
 from types import NoneType
@@ -9,13 +9,22 @@ from typing import Any
 import numpy as np
 
 from linucb_check.errors import InputError
+from linucb_check.trace import limits
 from linucb_check.trace.action_sets import parse_action_set
 from linucb_check.trace.batch import Indices, Numbers
-from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, Chunk, Column, RoundError, located
+from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, SLATE_FIELDS, Chunk, Column, RoundError, located
 from linucb_check.trace.layout import Layout
-from linucb_check.trace.numbers import as_numbers, flat_numbers, shown
+from linucb_check.trace.numbers import as_numbers, finite, flat_numbers, shown
 
 TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
+# What a field's numbers must be: the test, the type that they become, and the words for it.
+_RULES: dict[str, tuple[Callable[[Numbers], Any], str | None, str]] = {
+    "chosen": (lambda x: (x >= 0) & (x < 2**31), "intp", "the index of an action, counted from 0"),
+    "delay": (lambda x: (x >= 0) & (x <= limits.ROUNDS), "intp", "a whole number of rounds, 0 or more"),
+    "weight": (lambda x: (x >= 0) & finite(x), None, "a finite number, 0 or more"),
+    "discount": (lambda x: (x > 0) & (x <= 1), None, "above 0 and at most 1"),
+    **dict.fromkeys(FLAG_FIELDS, (lambda x: (x == 0) | (x == 1), "bool", "true or false")),
+}
 
 
 def make_chunk(
@@ -37,8 +46,7 @@ def make_column(name: str, values: Any, layout: Layout, from_json: bool = False)
     if NoneType in types:
         given = [value for value in values if value is not None]
         present[:] = [value is not None for value in values]
-    if name == "chosen" and bool in types:
-        index = next(index for index, value in enumerate(values) if isinstance(value, bool))
+    if name == "chosen" and (index := _first_flag(values, types)) is not None:
         raise RoundError(index, f"chosen is {values[index]}, but must be the index of the action played.")
     try:
         counts, stacked = _from_lists(name, given, shape, from_json)
@@ -48,18 +56,21 @@ def make_column(name: str, values: Any, layout: Layout, from_json: bool = False)
     return checked_column(name, Column(present, stacked))
 
 
+def _first_flag(values: Sequence[Any], types: set[type]) -> int | None:
+    """The first round whose value is true or false, or a list of those."""
+    firsts = [value[0] if isinstance(value, list) and value else value for value in values] if list in types else values
+    return list(map(type, firsts)).index(bool) if bool in (map(type, firsts) if list in types else types) else None
+
+
 def checked_column(name: str, column: Column) -> Column:
-    """Turn the numbers of `chosen` into indices, and those of a flag into booleans."""
-    if name != "chosen" and name not in FLAG_FIELDS:
+    """Turn the numbers of `chosen` into indices, and those of a flag into booleans. Refuse what is out of range."""
+    if name not in _RULES:
         return column
-    values = column.values
+    values, (test, kind, wanted) = column.values, _RULES[name]
     with np.errstate(invalid="ignore"):
-        if name == "chosen":
-            good, kind, wanted = (values >= 0) & (values < 2**31), "intp", "the index of an action, counted from 0"
-        else:
-            good, kind, wanted = (values == 0) | (values == 1), "bool", "true or false"
-    converted = np.where(good, values, 0).astype(kind)
-    if (wrong := converted != values).any():
+        good = test(values)
+    converted = np.where(good, values, 0).astype(kind or values.dtype)
+    if (wrong := ~good | (converted != values)).any():
         item = wrong.argmax()
         raise RoundError(column.round_of(item), f"{name} is {shown(values[item])}, but must be {wanted}.")
     return Column(column.lengths, converted)
@@ -73,11 +84,13 @@ def _from_array(name: str, array: Numbers, shape: tuple[int, ...]) -> Column:
 def _item_count(name: str, found: tuple[int, ...], shape: tuple[int, ...], index: int) -> int:
     """Axes of length 1 may come and go, since much code keeps its vectors as columns."""
     count = 1
-    if name in PER_ACTION_FIELDS and found:
+    if name in (*PER_ACTION_FIELDS, *SLATE_FIELDS) and found:
         count = max(found) if name != "actions" else found[0]
-    wanted = (count, *shape) if name in PER_ACTION_FIELDS else shape
+    wanted = (count, *shape)
     if not count:
-        raise RoundError(index, f"{name} is empty. Give an entry for each action offered.")
+        raise RoundError(
+            index, f"{name} is empty. Give an entry for each action {'played' if name in SLATE_FIELDS else 'offered'}."
+        )
     if [size for size in found if size != 1] != [size for size in wanted if size != 1]:
         had = "×".join(map(str, found)) + " numbers" if found else "a single number"
         needs = "×".join(map(str, shape)) + " numbers" if shape else "a single number"
@@ -93,7 +106,8 @@ def _from_lists(name: str, given: Sequence[Any], shape: tuple[int, ...], from_js
         column = _from_array(name, np.array(given), shape)
         return column.lengths, column.values
     counts: Any = 1
-    for size in (None,) * (name in PER_ACTION_FIELDS) + shape:
+    is_listed = name in PER_ACTION_FIELDS or (name in SLATE_FIELDS and list in map(type, given[:1]))
+    for size in (None,) * is_listed + shape:
         if countOf(map(type, given), list) < len(given) and not set(map(type, given)) <= {list, tuple}:
             raise ValueError
         if size is None:
@@ -111,6 +125,8 @@ def _one_by_one(name: str, values: Sequence[Any], shape: tuple[int, ...]) -> tup
             continue
         if name in FLAG_FIELDS and isinstance(value, str):
             value = TRUTH.get(value.strip().lower(), value)
+        if name == "reward" and isinstance(value, list | tuple):
+            value = [np.nan if reward is None else reward for reward in value]
         try:
             numbers = as_numbers(value)
         except InputError as error:

@@ -1,7 +1,8 @@
 """What the settings and the first round fix for the whole trace: shapes, the standing offer and the batch sizes."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from linucb_check.trace import limits
 from linucb_check.trace.action_sets import parse_action_set
 from linucb_check.trace.batch import ActionSet, Indices, Numbers
 from linucb_check.trace.chunk import Chunk, RoundError, joined
+from linucb_check.trace.initial import checked_energies
 from linucb_check.trace.numbers import shown, unwrapped
 from linucb_check.trace.settings import Settings, complete_settings
 
@@ -25,6 +27,7 @@ class Layout:
     features: int
     actions: Numbers | None  # offered in each round that names no offer of its own
     action_set: ActionSet | None  # likewise
+    first_energies: tuple[Fraction, ...] = ()  # of an initial state: see `trace.initial`
 
     @property
     def width(self) -> int:
@@ -113,6 +116,8 @@ def make_layout(parsed: Mapping[str, Any], first_round: Mapping[str, tuple[int, 
         ):
             if len(shape) == 2:
                 values.setdefault("arms", shape[0])
+        if np.ndim(values.get("initial_V", 0)) == 3 and len(values["initial_V"]) > 1:
+            values.setdefault("arms", len(values["initial_V"]))
     settings = complete_settings(values, features)
     for name in ("actions", "arm_labels"):
         if name in values and settings.arms not in (None, len(values[name])):
@@ -124,12 +129,13 @@ def make_layout(parsed: Mapping[str, Any], first_round: Mapping[str, tuple[int, 
         raise RoundError(0, problem)
     if (settings.arms or 1) * features**2 > limits.STATE_CELLS:
         raise InputError(f"arms × features² is past the limit of {limits.STATE_CELLS:,}.")
+    layout = replace(layout, first_energies=checked_energies(settings))
     if "action_set" not in values:
         return layout
     if actions is not None:
         raise InputError("the settings give both actions and action_set. Keep one.")
     try:
-        return Layout(settings, features, None, layout.check_set(parse_action_set(values["action_set"], features)))
+        return replace(layout, action_set=layout.check_set(parse_action_set(values["action_set"], features)))
     except InputError as error:
         raise InputError(f"setting action_set: {error}.") from None
 

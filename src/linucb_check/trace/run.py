@@ -4,16 +4,27 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, Self
 
 from linucb_check.errors import InputError
 from linucb_check.trace.action_sets import action_set_to_text
 from linucb_check.trace.assembly import assemble
 from linucb_check.trace.batch import ActionSet, Batch
-from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS, Chunk, located
+from linucb_check.trace.chunk import LEARNING_FIELDS, ROUND_FIELDS, Chunk, located
+from linucb_check.trace.kind import Kind
 from linucb_check.trace.layout import Layout, leading_shape, make_layout
 from linucb_check.trace.numbers import as_text, narrowed
-from linucb_check.trace.settings import SETTING_NAMES, Settings, parse_settings, refuse_unknown, settings_to_json
+from linucb_check.trace.settings import (
+    INITIAL_STATE,
+    SECOND_VERSION_SETTINGS,
+    SETTING_NAMES,
+    Settings,
+    is_default,
+    parse_settings,
+    refuse_unknown,
+    settings_to_json,
+)
 from linucb_check.trace.source import NO_ROUNDS, Arrays, Kept, Source, is_single_precision
 
 _CACHED_CELLS = 2**20  # a trace of up to this many numbers is read once and kept
@@ -58,7 +69,7 @@ class Run:
         self._rounds: int | None = None  # known after one pass
         with named(name):
             self._asked = parse_settings(settings)
-            if is_single_precision(settings.get("actions")):
+            if any(is_single_precision(settings.get(name)) for name in ("actions", *INITIAL_STATE)):
                 self._asked.setdefault("dtype", "float32")
             source, found = source.under(self._asked)
             self._source, self._given = source, {**found, **self._asked}
@@ -102,12 +113,18 @@ class Run:
     def given_settings(self) -> dict[str, Any]:
         """The settings as a file holds them: exact, ready for JSON, with the standing offer and without defaults."""
         found = {"arms": self.settings.arms, "action_set": self.layout.action_set}
-        return settings_to_json(self._given | {name: value for name, value in found.items() if value is not None})
+        given = {name: value for name, value in self._given.items() if not is_default(name, value)}
+        return settings_to_json(given | {name: value for name, value in found.items() if value is not None})
 
     def header(self) -> dict[str, Any]:
-        """What a file holds beside the rounds. Its version is the first that has all the fields in use."""
-        is_second = any(name in chunk.columns for chunk in self.chunks() for name in SECOND_VERSION_FIELDS)
-        return {"settings": self.given_settings(), "format_version": 2 if is_second else 1}
+        """What a file holds beside the rounds. Its version is the first that has all that is in use."""
+        settings = self.given_settings()
+        is_second = settings.keys() & SECOND_VERSION_SETTINGS or any(c.needs_second_version for c in self.chunks())
+        return {"settings": settings, "format_version": 2 if is_second else 1}
+
+    def kind(self) -> Kind:
+        """That of the whole run. This reads it."""
+        return reduce(Kind.including, self.batches(), Kind.declared(self.settings))
 
     def batches(self) -> Iterator[Batch]:
         """The validated rounds, cut at places that depend on the data alone. Each call starts afresh."""
@@ -192,8 +209,8 @@ class Run:
 
 
 def _is_setting(name: str, given: Mapping[str, Any]) -> bool:
-    if name == "actions":
-        return len(leading_shape(given[name])) == 2
+    if name in ("actions", *LEARNING_FIELDS):
+        return len(leading_shape(given[name])) == (2 if name == "actions" else 0)
     return name == "action_set" and isinstance(given[name], Mapping | ActionSet | str)
 
 

@@ -17,7 +17,7 @@ from linucb_check.trace.numbers import as_numbers, exact, finite, shown, to_json
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    lam: Fraction
+    lam: Fraction | None = None  # None only beside `initial_V`, when nothing needs it
     delta: Fraction | None = None
     m2: Fraction | None = None
     sigma: Fraction = Fraction(1)
@@ -31,6 +31,21 @@ class Settings:
     dtype: Literal["float64", "float32", "exact"] = "float64"
     intercept: Literal["none", "first", "last"] = "none"
     printed_digits: int | None = None  # the log was printed with this many digits (%.6f or %.6g: 6)
+    # The state before round 1, λI included: (1 or lanes, d, d) and (1 or lanes, d). V stands for its symmetric part.
+    initial_V: Numbers | None = None
+    initial_b: Numbers | None = None
+    weight: Fraction = Fraction(1)
+    delay: int = 0
+    discount: Fraction = Fraction(1)
+    discount_lam: bool = False
+    discount_arms: Literal["all", "played"] = "all"
+    window: int | None = None
+    missing_reward: Literal["skip", "zero"] | None = None
+
+    @property
+    def lam_or_one(self) -> Fraction:
+        """Determinants are measured against its power. Without `lam`, any unit will do."""
+        return self.lam or Fraction(1)
 
     @property
     def has_arms(self) -> bool:
@@ -45,8 +60,10 @@ class Settings:
     def to_dict(self) -> dict[str, Any]:
         """The settings that have a value, exactly and ready for JSON. `Trace` takes them back as keywords."""
         values = {name: value for name, value in vars(self).items() if value is not None}
-        if self.theta_star is not None and self.model == "shared":
-            values["theta_star"] = self.theta_star[0]
+        values = {name: value for name, value in values.items() if not is_default(name, value)}
+        for name in ("theta_star", *INITIAL_STATE):
+            if name in values and len(values[name]) == 1 and (name in INITIAL_STATE or not self.has_arms):
+                values[name] = values[name][0]
         return settings_to_json(values)
 
 
@@ -56,6 +73,19 @@ CHOICES = {
     "policy": ("linucb", "any"),
     "dtype": ("float64", "float32", "exact"),
     "intercept": ("none", "first", "last"),
+    "discount_arms": ("all", "played"),
+    "missing_reward": ("skip", "zero"),
+}
+INITIAL_STATE = ("initial_V", "initial_b")
+SECOND_VERSION_SETTINGS = (
+    *INITIAL_STATE,
+    *("weight", "delay", "discount", "discount_lam", "discount_arms", "window", "missing_reward"),
+)
+_WHOLE = {
+    "arms": (1, limits.ACTIONS),
+    "printed_digits": (1, 17),
+    "delay": (0, limits.ROUNDS),
+    "window": (1, limits.ROUNDS),
 }
 # These describe the offer, which reaches the engine in the batches and not in `Settings`.
 OFFER_SETTINGS = ("actions", "action_set", "arm_labels")
@@ -74,7 +104,16 @@ _OTHER_NAMES = {  # as papers and libraries have them, in lower case
     "scores": "ucb ucbs",
     "V": "a",
     "W": "a_inv ainv v_inv vinv",
+    "initial_V": "initial_v v0 v_0 prior",
+    "initial_b": "b0 b_0",
+    "discount": "gamma decay forgetting",
+    "weight": "sample_weight",
 }
+
+
+def is_default(name: str, value: Any) -> bool:
+    """Whether a setting of format version 2 says nothing, so that it need not be written."""
+    return name in SECOND_VERSION_SETTINGS and name not in INITIAL_STATE and value == getattr(Settings, name)
 
 
 def flag(name: str) -> str:
@@ -120,7 +159,11 @@ def _parse(name: str, value: Any) -> Any:
         if not 0 < len(labels) == len(set(map(str, labels))):
             raise InputError("it must name each arm once")
         return [str(label).encode(errors="backslashreplace").decode() for label in labels]
-    if name in ("theta_star", "actions"):
+    if name == "discount_lam":
+        if (truth := str(value).strip().lower()) not in ("true", "false", "1", "0"):
+            raise InputError(f"{shown(value)} is not true or false")
+        return truth in ("true", "1")
+    if name in ("theta_star", "actions", *INITIAL_STATE):
         array = as_numbers(value)
         if not finite(array).all():
             raise InputError("it holds NaN or infinity")
@@ -130,11 +173,13 @@ def _parse(name: str, value: Any) -> Any:
     if isinstance(value, bool):
         raise InputError(f"{value} is not a number")
     number = exact(value)
-    if name in ("arms", "printed_digits"):
-        most = limits.ACTIONS if name == "arms" else 17
-        if number.denominator != 1 or not 1 <= number <= most:
-            raise InputError(f"{shown(value)} is not a whole number from 1 to the limit of {most:,}")
+    if name in _WHOLE:
+        least, most = _WHOLE[name]
+        if number.denominator != 1 or not least <= number <= most:
+            raise InputError(f"{shown(value)} is not a whole number from {least} to the limit of {most:,}")
         return int(number)
+    if name == "discount" and not 0 < number <= 1:
+        raise InputError(f"it is {shown(value)}, and must be above 0 and at most 1")
     if name == "delta" and not 0 < number < 1:
         raise InputError(f"{shown(value)} is not strictly between 0 and 1")
     if number < 0 or (name == "lam" and number == 0):
@@ -151,11 +196,14 @@ def settings_to_json(parsed: Mapping[str, Any]) -> dict[str, Any]:
     return {name: encoded(value) for name, value in parsed.items()}
 
 
-def complete_settings(parsed: Mapping[str, Any], features: int) -> Settings:
-    """Fill in the defaults, and check the settings against one another and the number of features."""
+def complete_settings(parsed: Mapping[str, Any], features: int | None) -> Settings:
+    """Fill in the defaults, and check the settings against one another and, if it is known, the number of features."""
     values = {name: value for name, value in parsed.items() if name not in OFFER_SETTINGS}
+    is_discounted = values.get("discount", 1) != 1
     if "lam" not in values:
-        raise InputError("the setting lam, the regulariser λ in V_0 = λI, is missing. Give it, as --lam 1 or lam=1.")
+        _do_without_lam(values, is_discounted)
+    if is_discounted and "window" in values:
+        raise InputError("the settings give both discount and window, but a run forgets in one way. Keep one.")
     if "delta" in values and "m2" not in values:
         raise InputError("delta claims the theorem, which needs m2, the bound on ‖θ*‖. Give it, as --m2 1 or m2=1.")
     values["radius_rule"] = _radius_rule(values)
@@ -163,9 +211,38 @@ def complete_settings(parsed: Mapping[str, Any], features: int) -> Settings:
         values.pop("arms", None)
     elif "arms" not in values:
         raise InputError("the disjoint model needs arms, the number of arms. Give it, as --arms 10 or arms=10.")
+    if features is None:
+        return Settings(**values)
     if "theta_star" in values:
         values["theta_star"] = _blocks(values, features)
+    width = features + (values.get("intercept", "none") != "none")
+    values |= {name: _first_state(name, values, width) for name in INITIAL_STATE if name in values}
     return Settings(**values)
+
+
+def _do_without_lam(values: Mapping[str, Any], is_discounted: bool) -> None:
+    if "initial_V" not in values:
+        role = "in V_0 = λI"
+    elif "delta" in values:
+        role = "in the theorem's radius"
+    elif is_discounted and not values.get("discount_lam"):
+        role = "towards which a discount fades V"
+    else:
+        return
+    raise InputError(f"the setting lam, the regulariser λ {role}, is missing. Give it, as --lam 1 or lam=1.")
+
+
+def _first_state(name: str, values: Mapping[str, Any], width: int) -> Numbers:
+    """With a first axis for the arms, of length 1 if all start alike."""
+    given, arms, shape = values[name], values.get("arms", 1), (width,) * (2 if name == "initial_V" else 1)
+    for count in (1, arms):
+        if [size for size in given.shape if size != 1] == [size for size in (count, *shape) if size != 1]:
+            return given.reshape(count, *shape)
+    each = f", or that for each of the {arms} arms" * (arms > 1)
+    raise InputError(
+        f"setting {name} has shape {given.shape}, but needs {'×'.join(map(str, shape))} numbers{each}. "
+        "It includes the intercept, if there is one (--intercept)."
+    )
 
 
 def _radius_rule(values: Mapping[str, Any]) -> str | None:

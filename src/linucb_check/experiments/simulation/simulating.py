@@ -84,7 +84,7 @@ def simulate(
     given.setdefault("m2", math.hypot(*star.flat) * (1 + 1e-12))
     settings = complete_settings(parse_settings(given), star.shape[-1])
     rule = FloatRadius.of(settings.lam, settings.alpha, settings.delta, settings.m2, settings.sigma)
-    start = SquareRootLearner.untrained(settings.lanes, star.shape[-1], float(settings.lam))
+    start = SquareRootLearner.untrained(settings.lanes, star.shape[-1], float(settings.lam_or_one))
     learner = SquareRootLearner(rule, *start, keep_sums=bool(fields & {"V", "b"}))
     return Trace(**play(learner, bandit, selector or best_action, rounds, fields), **given)
 

@@ -42,7 +42,7 @@ def meaning(check: CheckResult) -> str:
 
 SYMBOLS = {
     "A_t, X_t": "the action played in round t, and its reward",
-    "V_t, b_t": "λI + ΣAAᵀ and ΣXA, over rounds 1 to t",
+    "V_t, b_t": "λI + ΣAAᵀ and ΣXA over what was learned by round t, with any weights w, discount and first state",
     "W_t, D_t": "the inverse and the determinant of V_t, from the pivots p_k",
     "θ̂_t, θ*": "the estimate W_t·b_t, and the true parameter",
     "e_t": "the estimate's error, in the norm of V_{t−1}",

@@ -112,7 +112,8 @@ def _regret(axes: Axes, spans: Spans, report: Result) -> None:
 
 def _has_slack(spans: Spans) -> bool:
     """Enough to be seen beside the bounds."""
-    return "total_slack" in spans.high and bool((spans.high["total_slack"] > 1e-4 * spans.high["regret_bound"]).any())
+    bound = spans.high.get("regret_bound", spans.high.get("regret_certificate"))
+    return bound is not None and bool((spans.high["total_slack"] > 1e-4 * bound).any())
 
 
 def _round_regret(axes: Axes, spans: Spans, report: Result) -> None:
@@ -163,7 +164,7 @@ PANELS = {
         "The regret, where θ* is known, and the proof's bounds, which include the slack S_t. They and the certificate "
         "Σ(ε + 2√β√u) bound the regret only where their premises hold.",
         _regret,
-        ("regret", "regret_bound"),
+        ("regret", "regret_certificate"),
         "the offered actions, and `theta_star` or a radius",
         ("cauchy_schwarz", "regret_bound", "final_bound"),
     ),
@@ -190,7 +191,7 @@ PANELS = {
         "no longer than L.",
         _potential,
         ("potential",),
-        "a finite determinant",
+        "a run without a `discount` or a `window`",
         ("feature_norm", "potential", "trace_bound"),
     ),
     "error": Panel(

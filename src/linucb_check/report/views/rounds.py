@@ -91,11 +91,12 @@ def _quantities(report: Result) -> Iterator[str]:
 
 def _columns(report: Result, audit: BlockAudit) -> Columns:
     size, batch = audit.block.size, audit.facts.batch
+    # A played vector has no index, unless it names an arm.
+    chosen = np.where(audit.block.settings.has_arms | (batch.offered & ~audit.facts.has_set), batch.chosen, -1)
     first = (
         audit.block.start + 1 + np.arange(size),
-        # A played vector has no index, unless it names an arm.
-        np.where(audit.block.settings.has_arms | (batch.offered & ~audit.facts.has_set), batch.chosen, -1),
-        nearest_floats(batch.reward),
+        chosen,
+        nearest_floats(batch.reward).reshape(size, -1).sum(axis=1),
         np.array(RUNGS, object)[audit.enclosed.rung],
         _named(audit, lambda outcome: outcome.fails),
         _named(audit, lambda outcome: outcome.judged & ~outcome.holds & ~outcome.fails),
@@ -107,7 +108,7 @@ def _columns(report: Result, audit: BlockAudit) -> Columns:
     for id, check in audit.checks.reported.items():
         if report[id].verdict != Verdict.SKIPPED:
             columns |= _check_columns(audit, check)
-    return columns | {_LAST_COLUMN: audit.facts.ageing.conditioning}
+    return columns | {_LAST_COLUMN: audit.facts.ageing.sizes.conditioning}
 
 
 def _each_block(report: Result, take: Callable[[Columns], None]) -> None:
@@ -121,6 +122,7 @@ def _each_block(report: Result, take: Callable[[Columns], None]) -> None:
         ties=options["ties"],
         jobs=1,
         observers=[lambda audit: take(_columns(report, audit))],
+        kind=report.trace.kind(),
     )
 
 

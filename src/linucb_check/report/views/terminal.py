@@ -70,7 +70,8 @@ def _skipped(report: Result) -> Iterator[Text]:
 
 def _figures(report: Result) -> Iterator[Text]:
     values = {label: report.values[name][1] for name, label in wording.VALUES.items() if name in report.values}
-    slack = f" The bounds include the slack S_n = {wording.figure(values.pop('slack'))}." if "slack" in values else ""
+    has_slack = "slack" in values and "regret bound" in values
+    slack = f" The bounds include the slack S_n = {wording.figure(values.pop('slack'))}." if has_slack else ""
     if values:
         figures = ", ".join(f"{label} {wording.figure(value)}" for label, value in values.items())
         yield _line(f"{figures.capitalize()}.{slack}")

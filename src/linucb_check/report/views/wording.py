@@ -3,10 +3,14 @@
 import json
 import re
 from decimal import ROUND_CEILING, Context, Decimal
+from typing import Any
+
+import numpy as np
 
 from linucb_check.engine.findings import CheckResult, Verdict
 from linucb_check.report.result import Result
 from linucb_check.system.version import VERSION
+from linucb_check.trace.settings import INITIAL_STATE
 
 VALUES = {
     "regret": "regret",
@@ -61,13 +65,17 @@ def side_by_side(report: Result) -> list[str]:
     return lines
 
 
+def _brief(name: str, value: Any) -> Any:
+    return "as in the JSON report" if name in INITIAL_STATE and np.size(value) > 100 else value
+
+
 def provenance(report: Result) -> dict[str, str]:
     """What it takes to get the same report again."""
     found = {
         "version": f"linucb-check {VERSION}",
         "input": report.trace.name or "a trace in memory",
         "sha256": report.digest,
-        "settings": json.dumps(report.trace.settings.to_dict()),
+        "settings": json.dumps({name: _brief(name, value) for name, value in report.trace.settings.to_dict().items()}),
         **report.options,
         "require": ",".join(report.options["require"] or ()) or None,
         "command": report.audit_command,

@@ -17,7 +17,7 @@ from linucb_check.arithmetic.reals import Real
 from linucb_check.arithmetic.scalars import Scalars, elementwise
 from linucb_check.arithmetic.vector import BallField, Field, Vector
 from linucb_check.enclose.inversion import gauss_jordan
-from linucb_check.enclose.one_by_one import entries, rational_matrix
+from linucb_check.enclose.stepping import entries, rational_matrix
 from linucb_check.errors import CannotTellError
 from linucb_check.testing.steps.arguments import as_real, root
 from linucb_check.trace.batch import Numbers

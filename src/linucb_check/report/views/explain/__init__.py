@@ -43,10 +43,11 @@ def explain(trace: Run, round: int, *, size: int = 8, rtol: float | None = None,
             raise _Reached("\n".join(line.rstrip() for line in lines))
 
     try:
-        # Counting is quicker than auditing.
-        if round <= (trace.rounds_hint or 0) or round <= (rounds := sum(map(len, trace.batches()))):
+        # Reading is quicker than auditing.
+        kind, rounds = trace.kind(), trace.rounds_hint or 0
+        if round <= rounds:
             rounds = one_pass(
-                trace, ladder_for("auto"), registered(), rtol=rtol, ties=ties, jobs=1, observers=[watch]
+                trace, ladder_for("auto"), registered(), rtol=rtol, ties=ties, jobs=1, observers=[watch], kind=kind
             ).rounds
     except _Reached as reached:
         return Explanation(printable(str(reached)))

@@ -9,7 +9,7 @@ from linucb_check.arithmetic.scalars import Scalars
 from linucb_check.checks import Check
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import Need
-from linucb_check.enclose.one_by_one import entries
+from linucb_check.enclose.stepping import entries
 from linucb_check.engine.deciding import BlockAudit
 
 _EXACT_DIMENSION = 12  # past this, fractions of floats are slow and never short, so balls give the same digits
@@ -22,9 +22,11 @@ class OneRound:
     def __init__(self, audit: BlockAudit, index: int) -> None:
         block = audit.block
         self.audit, self.index, self.t = audit, index, block.start + index + 1
-        self.source = audit.fine.on("exact" if block.d <= _EXACT_DIMENSION or block.is_short else "precise")
+        is_cheap = (block.d <= _EXACT_DIMENSION or block.is_short) and (self.t <= _EXACT_SUMS or not block.is_faded)
+        self.source = audit.fine.on("exact" if is_cheap else "precise")
         self.q = audit.quantities(self.source, np.array([index]))
-        self.before, self.after = int(block.after[index]) - 1, int(block.after[index])
+        self.before, self.after = int(block.states_before("fresh", index)[block.lane[index]]), int(block.after[index])
+        self.made = block.made_by(np.array([index]))
         # For sums over rounds 1..t: the quantities, and this round's column in them.
         self.sums: tuple[Quantities, int] = (self.q, 0) if self.t <= _EXACT_SUMS else (audit.q, index)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.checks import Check
-from linucb_check.enclose.one_by_one import entries
+from linucb_check.enclose.stepping import entries
 from linucb_check.engine import messages
 from linucb_check.engine.premises import Premises, Standing
 from linucb_check.report.summary import counted
@@ -38,20 +38,27 @@ def _sides(one: OneRound, check: Check) -> Iterator[str]:
     for claim in check.claims:
         if not one.has(*check.needs, *claim.needs):
             continue
+        text = check.text_of(claim, one.audit.facts.kind)
         if claim.identity:
-            yield f"{claim.text}:  {_identity(one, check.id)}"
+            yield from (f"{text}:  {sides}" for sides in _identities(one, check.id))
         elif claim.without_slack and one.holds(check):
             continue
         elif claim.tightness is not None or check.group != "implementation":
             q, column = one.sums if claim.long_sum or check.so_far else (one.q, 0)
-            yield f"{claim.text}:  {_written(claim.evaluate(q), column)}"
+            yield f"{text}:  {_written(claim.evaluate(q), column)}"
+
+
+def _identities(one: OneRound, id: str) -> Iterator[str]:
+    if id != "det_ratio":
+        yield _identity(one, id)
+        return
+    for index in one.made.states[one.made.is_update].tolist():
+        state = one.source.state(index)
+        yield f"{number(state.det)} = {number(one.source.state(index - 1).det)} · {number(1 + state.gain)}"
 
 
 def _identity(one: OneRound, id: str) -> str:
     state, d = one.source.state(one.after), one.audit.block.d
-    if id == "det_ratio":
-        grown = 1 + one.q.width * one.q.width
-        return f"{number(state.det)} = {number(one.source.state(one.before).det)} · {number(grown)}"
     if id == "pivots":
         return f"{counted(d, 'pivot')}, no swap, s = 1"
     if id == "determinant":

@@ -7,7 +7,7 @@ import numpy as np
 
 from linucb_check.arithmetic.comparison import Num
 from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
-from linucb_check.enclose.one_by_one import entries
+from linucb_check.enclose.stepping import entries
 from linucb_check.report.views.explain.notation import aligned, matrix, number, vector
 from linucb_check.report.views.explain.one_round import OneRound
 from linucb_check.trace import Run
@@ -40,6 +40,7 @@ class Working:
         self.q, self.index, self.facts = one.q, one.index, one.audit.facts
         self.block, self.batch = self.facts.block, self.facts.batch
         self.lane, index = int(self.block.lane[one.index]), one.index
+        self.played = list(dict.fromkeys(one.q.played[:, 0].tolist()))
         self.stale = bool((self.block.states_before("held", index) != self.block.states_before("fresh", index)).any())
 
     def lines(self) -> Iterator[str]:
@@ -52,7 +53,9 @@ class Working:
         yield from self._scores()
         yield from self._played()
         held = int(self.block.held_after[self.index])
-        title = f"After the round (t = {one.t:,}): V += A·Aᵀ, b += X·A, and Gauss–Jordan on [V | I]"
+        yield from [] if self.block.is_plain else self._changes()
+        update = "V += A·Aᵀ, b += X·A, and " * self.block.is_plain
+        title = f"After the round (t = {one.t:,}): {update}Gauss–Jordan on [V | I]"
         yield from self._state(title, one.after, logged=held == one.after)
         if held != one.after:
             yield from self._state("What the learner held after it, not having refreshed", held, logged=True)
@@ -129,8 +132,11 @@ class Working:
         columns |= {name: [number(values[k, 0]) for k in listed] for name, values in numbers.items()}
         best = np.zeros(count, bool)
         if self.one.has(RADIUS, OFFER) and not self._is_curved():
-            best = ~(q.held_scores >= q.held_scores.largest()).fails[:, 0]
-        marks = [["played"] * int(k == chosen) + ["best"] * int(best[k]) for k in listed]
+            rivals = q.held_scores.where(
+                np.isin(np.arange(q.held_scores.shape[0]), listed)[:, None], q.held_scores.least()
+            )
+            best = ~(q.held_scores >= rivals.top(len(self.played))[-1]).fails[:, 0]
+        marks = [["played"] * int(k in self.played) + ["best"] * int(best[k]) for k in listed]
         columns[""] = [f"← {', '.join(mark)}" if mark else "" for mark in marks]
         state = ", in the state that the learner held" * self.stale
         title = f"The scores: U_t(a) = ⟨θ̂, a⟩ + √β_t·√(aᵀWa){state}"
@@ -144,16 +150,45 @@ class Working:
         return curved is not None and bool(curved[self.index])
 
     def _played(self) -> list[str]:
-        q, row = self.q, self.block.rows[self.one.after]
-        rows = [["A_t", "the action played", vector(row[:-1], self.size)], ["X_t", "its reward", number(row[-1])]]
-        rows += [["u_t", "A_tᵀ·W_{t−1}·A_t", number(q.width * q.width)]]
-        sums, column = self.one.sums
+        q, rewards, rows = self.q, np.atleast_1d(self.batch.reward[self.index]), []
+        for place, k in enumerate(self.played):
+            rows += [["A_t", "the action played", vector(self.batch.actions[self.index, k], self.size)]]
+            rows += [["X_t", "its reward", number(rewards[place])]]
+            if self.batch.weight is not None:
+                rows += [["w_t", "its weight", number(np.atleast_1d(self.batch.weight[self.index])[place])]]
+        if self.batch.delay is not None:
+            rows += [["", "the round at whose end it arrives", f"{self.one.t + self.batch.delay[self.index]:,}"]]
+        if len(self.played) == 1:
+            rows += [["u_t", "A_tᵀ·W_{t−1}·A_t", number(q.width * q.width)]]
+        (sums, column), several = self.one.sums, "s" * (len(self.played) > 1)
         lines: list[tuple[str, str, Callable[[], Num], tuple[Need, ...]]] = [
-            ("ε_t", "the best score − the played one", lambda: q.shortfall, (RADIUS, OFFER)),
+            ("ε_t", f"the best score{several} − the played one{several}", lambda: q.shortfall, (RADIUS, OFFER)),
             ("s_t", "ε_t if the choice is accepted, else 0", lambda: q.slack, (RADIUS, OFFER)),
             ("e_t", "‖θ̂_{t−1} − θ*‖ in the V_{t−1} norm", lambda: q.error, (STAR,)),
-            ("r_t", "the best mean − the played one", lambda: q.regret, (STAR, OFFER)),
+            ("r_t", f"the best mean{several} − the played one{several}", lambda: q.regret, (STAR, OFFER)),
             ("R_t", "r_1 + … + r_t", lambda: sums.total_regret[column], (STAR, EVERY_OFFER)),
         ]
         rows += [[symbol, meaning, number(read())] for symbol, meaning, read, needs in lines if self.one.has(*needs)]
         return _section("The round", rows)
+
+    def _changes(self) -> list[str]:
+        changes = self.block.leading[self.one.made.states]
+        changes, rows = changes[changes.rounds == self.one.t - 1], []
+        for lane, row, weight, keep in zip(
+            changes.lanes, changes.rows, changes.factors("weights"), changes.factors("keeps"), strict=True
+        ):
+            arm = [f"arm {self._arm(lane)}"] * self.block.settings.has_arms
+            if keep != 1:
+                faded = "V ← γV" if self.block.settings.discount_lam else "V ← λI + γ(V − λI)"
+                rows += [[*arm, f"{faded}, b ← γb", f"γ = {number(keep)}"]]
+            else:
+                sign, A = "+" if weight > 0 else "−", vector(row[:-1], self.size)
+                rows += [
+                    [
+                        *arm,
+                        f"V {sign}= w·A·Aᵀ, b {sign}= w·X·A",
+                        f"w = {number(abs(weight))}, X = {number(row[-1])}, A = {A}",
+                    ]
+                ]
+        more = [f"  … and {len(rows) - 2 * self.size:,} more"] * (len(rows) > 2 * self.size)
+        return _section("What is learned at its end", rows[: 2 * self.size] or [["nothing"]]) + more

@@ -1,0 +1,126 @@
+"""A lane at the start of a block: its Gram matrix [[V, b], [bᵀ, x²]], where x² is Σ w·X² and at least bᵀV⁻¹b.
+
+It is exact until a discount, which would make its numbers longer in every round. From then on it is carried in float
+pairs with a count of their roundings, and finer arithmetic reads the run again.
+"""
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from linucb_check.arithmetic.elimination import A, Batched
+from linucb_check.arithmetic.fading import faded_sums
+from linucb_check.arithmetic.floats import nearest_floats
+from linucb_check.arithmetic.gram import Gram
+from linucb_check.arithmetic.pairs import Pair, Pairs
+from linucb_check.model.changes import Changes, refill
+from linucb_check.trace.batch import Numbers
+from linucb_check.trace.layout import Layout
+from linucb_check.trace.settings import Settings
+
+_CELLS = 1 << 15  # products that stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    gram: Gram | Pair
+    changes: int = 0  # so far
+    updates: int = 0  # that it holds
+    is_rewarded: bool = False  # if not, x² and b are exactly 0
+    roundings: float = 0  # of a term of a pair; ∞ after numbers that the bounds do not cover
+    _lifted: dict[type, Any] = field(default_factory=dict)
+
+    def lifted(self, arithmetic: Batched[A]) -> A:
+        if type(arithmetic) not in self._lifted:
+            gram = self.gram
+            self._lifted[type(arithmetic)] = (
+                arithmetic.lift(gram.hi) + arithmetic.lift(gram.lo)
+                if isinstance(gram, Pair)
+                else arithmetic.lift_ratio(gram.integers, np.outer(gram.scale, gram.scale))
+            )
+        return self._lifted[type(arithmetic)]
+
+    def diagonal_bits(self) -> list[int]:
+        """Roughly, log₂ of each V_ii."""
+        if isinstance(self.gram, Pair):
+            return np.frexp(self.gram.hi.diagonal()[:-1])[1].tolist()
+        entries = zip(self.gram.integers.diagonal()[:-1], self.gram.scale, strict=False)
+        return [top.bit_length() - 2 * scale.bit_length() + 2 for top, scale in entries]
+
+    def after(self, changes: Changes, settings: Settings) -> "Anchor":
+        if not len(changes):
+            return self
+        weights = changes.factors("weights")
+        counts = self.changes + len(changes), self.updates + int((weights > 0).sum() - (weights < 0).sum())
+        if isinstance(self.gram, Gram) and (changes.factors("keeps") == 1).all():
+            gram = self.gram.plus(Gram.of(changes.rows, changes.weights))
+            return Anchor(gram, *counts, gram.integers[-1, -1] != 0)
+        with np.errstate(all="ignore"):
+            before = self.lifted(Pairs())
+            roundings = 3 * len(changes) + 64 if is_tame(changes, before.hi) else np.inf
+            is_rewarded = self.is_rewarded or bool((changes.rows[:, -1] != 0).any())
+            return Anchor(_faded(before, changes, refill(settings)), *counts, is_rewarded, self.roundings + roundings)
+
+
+def first_anchors(layout: Layout) -> list[Anchor]:
+    settings, d = layout.settings, layout.width
+    V, b = settings.initial_V, settings.initial_b
+    anchors = [] if layout.first_energies else [Anchor(Gram.ridge(settings.lam_or_one, d))]
+    for arm, energy in enumerate(layout.first_energies):
+        given = np.zeros((d + 1, d + 1), np.result_type(float, *(x for x in (V, b) if x is not None)))
+        given[:-1, :-1] = 0 if V is None else V[arm % len(V)]
+        given[-1, :-1] = given[:-1, -1] = 0 if b is None else b[arm % len(b)]
+        corner = Gram.of(np.eye(1, d + 1, d), np.array([_rounded_up(energy)], dtype=object))
+        gram = Gram.symmetric_part(given).plus(corner)
+        anchors.append(
+            Anchor(gram.plus(Gram.ridge(settings.lam_or_one, d)) if V is None else gram, is_rewarded=energy > 0)
+        )
+    return anchors * (settings.lanes // len(anchors))
+
+
+def _rounded_up(x: Fraction) -> Fraction:
+    """To a few bits, so that the exact numbers stay short."""
+    unit = Fraction(2) ** (x.numerator.bit_length() - x.denominator.bit_length() - 8)
+    return math.ceil(x / unit) * unit
+
+
+def is_tame(changes: Changes, before: Any) -> bool:
+    """(U) Whether an underflow stays negligible, whatever weights and keeps multiply it."""
+    largest = max(abs(nearest_floats(x)).max(initial=0) for x in (changes.rows, changes.factors("weights")))
+    return bool(largest <= 2.0**100 and abs(before).max() <= 2.0**360)
+
+
+def complements(arithmetic: Batched[A], keeps: Numbers) -> A:
+    """1 − keep, rounded once."""
+    if keeps.dtype == object:
+        return arithmetic.lift(np.array([1 - Fraction(keep) for keep in keeps], dtype=object))
+    return arithmetic.lift(np.ones(1)) - arithmetic.lift(keeps)
+
+
+@lru_cache(maxsize=4)  # lanes that fade together ask the same
+def _remainders(keeps: tuple[Any, ...]) -> tuple[Pair, Pair]:
+    """Entry m is the product of the last m keeps. Also 1 less the product of all, found without cancelling."""
+    pairs, count = Pairs(), len(keeps) + 1
+    padded = np.array([1.0, *keeps], dtype=float if all(type(keep) is float for keep in keeps) else object)
+    products = faded_sums(pairs.lift(np.eye(1, count)[0]), pairs.lift(np.roll(padded[::-1], 1)), count)
+    return products, faded_sums(complements(pairs, padded), pairs.lift(padded), count)[-1:]
+
+
+def _faded(before: Pair, changes: Changes, lam: Fraction) -> Pair:
+    pairs, keeps = Pairs(), changes.factors("keeps")
+    fades = keeps != 1
+    remains, lost = _remainders(tuple(keeps[fades].tolist()))
+    total, features = before * remains[-1:], np.arange(len(before) - 1)
+    total[features, features] += lost * pairs.lift(np.array([lam], dtype=object))
+    if len(updates := changes[~fades]):
+        rows = pairs.lift(updates.rows.T)
+        weighted = rows * (pairs.lift(updates.factors("weights")) * remains[(fades.sum() - fades.cumsum())[~fades]])
+        triangle, step = np.triu_indices(len(before)), max(1, _CELLS // len(updates))
+        for first in range(0, len(triangle[0]), step):
+            i, j = (index[first : first + step] for index in triangle)
+            total[j, i] = total[i, j] = total[i, j] + pairs.dot(weighted[i], rows[j])
+    return total
