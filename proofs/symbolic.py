@@ -235,6 +235,38 @@ def final_chain(constant: int = 8) -> bool:
     return nonnegative(first - regret**2) and nonnegative(second - first)
 
 
+@step(SMALL_D, "w² in place of w", power=2)
+def weighted_update(power: int = 1) -> bool:
+    """det(V + w·aaᵀ) = det V·(1 + w·aᵀWa), with both sides from `gauss_jordan`."""
+
+    def holds(d: int) -> bool:
+        x = unknowns(d + 2, d)
+        V, a, w = symmetric(x[:d]), x[d], x[d + 1, 0]
+        before, after = gauss_jordan(V, Scalars()), gauss_jordan(V + np.outer(a, a) * w, Scalars())
+        return math.prod(after.pivots) == math.prod(before.pivots) * (1 + w**power * (a @ before.inverse @ a))
+
+    return all(map(holds, SMALL))
+
+
+@step(ALL_D, "the refills are not discounted", are_discounted=False)
+def discounted_sum(are_discounted: bool = True) -> bool:
+    """After discounts whose product is k, V = k·V_0 + (1 − k)·λI + the faded terms: the step of an induction."""
+    V, terms, lam, k, gamma = sp.symbols("V terms lam k gamma")
+    stepped = lam + gamma * (k * V + (1 - k) * lam + terms - lam)
+    refills = (1 - k) * (gamma if are_discounted else 1) + (1 - gamma)
+    return sp.expand(stepped - (gamma * k * V + refills * lam + gamma * terms)) == 0
+
+
+@step(ALL_D, "the largest bonus in place of their sum", bonuses=1)
+def slate_regret(bonuses: int = 2) -> bool:
+    """r ≤ 2√β·Σ√u + ε for a slate. Sums of step 6 over the slate, written out for two actions."""
+    widths, (radius, optimism, spare, unplayed) = sp.symbols("w:2", positive=True), sp.symbols("s:4", nonnegative=True)
+    played_scores, shortfall = sp.Symbol("U", real=True), sp.Symbol("epsilon", nonnegative=True)
+    best_means = played_scores + shortfall - unplayed - optimism  # at most their scores, and those the m best
+    played_means = played_scores - 2 * radius * sum(widths) + spare
+    return nonnegative(2 * radius * sum(widths[:bonuses]) + shortfall - (best_means - played_means))
+
+
 def main() -> int:
     failures = 0
     for name, entry in STEPS.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from linucb_check.cli.settings import NUMBER, JsonLike, stacked
+from linucb_check.cli.settings import KIND_OPTIONS, NUMBER, JsonLike, stacked
 from linucb_check.errors import InputError
 from linucb_check.system.loading import load_callable
 
@@ -27,6 +27,11 @@ _BANDIT = [
     click.option("--action-set", metavar="JSON", help="""A compact set in place of arms: '{"ball": 1}'."""),
     click.option("--selector", metavar="MODULE:NAME", help="Your own way to choose from a compact set."),
     click.option("--environment", metavar="MODULE:NAME", help="Your own bandit, in place of the random one."),
+    click.option("--pretrain", type=int, default=0, help="Start from the checkpoint of so many earlier rounds."),
+    click.option("--slate", type=int, default=1, help="Actions played in a round.  [default: 1]"),
+    click.option("--unavailable", type=NUMBER, default=0, help="The chance that an action is not on offer."),
+    click.option("--unrewarded", type=NUMBER, default=0, help="The chance that a round's reward never comes."),
+    *KIND_OPTIONS,
 ]
 
 

@@ -84,7 +84,8 @@ class OneByOne:
         if isinstance(gram := self.block.anchors[lane].gram, Gram):
             return gram, 1
         whole, divisor = self.lanes.at(int(self.block.starts[lane]), "V").numer_denom()
-        integers = np.pad(elementwise(int, entries(whole)), (0, 1), constant_values=0)
+        integers = np.zeros((self.block.d + 1,) * 2, dtype=object)
+        integers[:-1, :-1] = elementwise(int, entries(whole))
         return Gram(integers, np.ones(len(integers), dtype=object)), int(divisor)
 
     def _star(self, lane: int) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from linucb_check.model.changes import Changes
 from linucb_check.model.radius import FloatRadius
 
 Method = Literal["solve", "inverse", "cholesky", "sherman_morrison"]
@@ -48,6 +49,17 @@ class Learner:
             W[:] = np.linalg.inv(V) if self._method == "inverse" else np.linalg.solve(V, np.eye(len(V), dtype=V.dtype))
         self.theta[lane] = np.linalg.solve(V, b) if self._method == "solve" else W @ b
         self._grow(lane, float(np.log1p(u)))
+
+    def go_through(self, changes: Changes, refill: float) -> None:
+        """Any changes, after which each lane that they touched is inverted afresh. A discount keeps `refill`·I."""
+        for lane in set(changes.lanes.tolist()):
+            V, b = self.V[lane], self.b[lane]
+            gram = np.zeros((len(b) + 1,) * 2)
+            gram[:-1, :-1], gram[:-1, -1] = V, b
+            gram = changes[changes.lanes == lane].roughly_applied(gram, refill * np.eye(len(gram)))
+            V[:], b[:] = (gram + gram.T)[:-1, :-1] / 2, gram[:-1, -1]
+            self.W[lane], self.theta[lane] = np.linalg.inv(V), np.linalg.solve(V, b)
+            self._grow(lane, np.linalg.slogdet(V).logabsdet - self._first_logdet - self._growth[lane])
 
     def _grow(self, lane: int, step: float) -> None:
         self._growth[lane] += step

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from linucb_check.checks.registry import PROMPT
 from linucb_check.engine.findings import CheckResult, Findings, Verdict
 
 
@@ -30,7 +31,9 @@ def summary(
         coarse = f"Inconclusive: `{first.id}` is undecided{where}, since the precision is too coarse to tell."
         return " ".join([coarse, *_choices(findings)])
     if first.id == "confidence":
-        cause = f"`confidence` is violated{where}, as it may be in a share δ of sound runs"
+        is_covered = PROMPT.lacking not in (findings.checks["regret_bound"].lacking or "")
+        cause = f"`confidence` is violated{where}, as it may be in {'a share δ of ' * is_covered}sound runs"
+        cause += " of this kind" * (not is_covered)
     elif first.premise == "slack":
         cause = f"`{first.id}` holds{where} only thanks to the slack S_t"
     else:

@@ -9,22 +9,29 @@ import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.errors import InputError
+from linucb_check.experiments.simulation.conduct import Conduct
 from linucb_check.experiments.simulation.environments import Environment
 from linucb_check.experiments.simulation.selectors import Belief, Selector
 from linucb_check.model.learner import Learner
 from linucb_check.trace.action_sets import parse_action_set
 from linucb_check.trace.batch import ActionSet
 from linucb_check.trace.numbers import shown
+from linucb_check.trace.settings import Settings
 
 STATE_FIELDS = ("V", "b", "W", "det", "logdet", "theta")
 
 
 def play(
-    learner: Learner, environment: Environment, selector: Selector, rounds: int, log: Collection[str] = ()
+    learner: Learner,
+    environment: Environment,
+    selector: Selector,
+    rounds: int,
+    log: Collection[str] = (),
+    conduct: Conduct | None = None,
 ) -> dict[str, Any]:
-    """The round fields of the run, as `Trace` takes them."""
+    """The round fields of the run, as `Trace` takes them. With no `conduct`, it is the textbook's."""
     *blocks, dim = np.shape(environment.theta_star)
-    disjoint = bool(blocks)
+    disjoint, conduct = bool(blocks), conduct or Conduct(Settings(), np.random.default_rng(0))
     columns: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * rounds)
     logged_state = [name for name in STATE_FIELDS if name in log]
     for t in range(rounds):
@@ -36,25 +43,34 @@ def play(
                 action = columns["action"][t] = _floats(selector(action_set, belief), "selector's action")
                 if action.shape != (dim,):
                     raise InputError(f"the selector returned {shown(action)}, but must return {dim} numbers")
-                chosen = None
+                if conduct.slate > 1 or conduct.unavailable:
+                    raise InputError("slate and unavailable need a finite offer, not a compact set")
+                lanes, actions, rewards = [0], [action], [_float(environment.reward(action, None))]
             else:
                 offer = _floats(offer, "offer")
                 _check_offer(offer.shape, blocks, dim)
                 columns["actions" if offer.ndim == 2 else "context"][t] = offer
                 scores = learner.scores(offer)
-                chosen = columns["chosen"][t] = int(scores.argmax())
-                action = offer[chosen] if offer.ndim == 2 else offer
+                played, available = conduct.choose(scores)
+                columns["chosen"][t] = played[0] if len(played) == 1 else np.array(played)
+                lanes, actions = (
+                    played if disjoint else [0] * len(played),
+                    [offer[k] if offer.ndim == 2 else offer for k in played],
+                )
+                if available is not None:
+                    columns["available"][t] = available
                 if "scores" in log:
                     columns["scores"][t] = scores
-            reward = columns["reward"][t] = _float(environment.reward(action, chosen))
+                rewards = list(map(_float, map(environment.reward, actions, played)))
         except InputError as error:
             raise InputError(f"round {t + 1}: {error}.") from None
         if "radius" in log:
             columns["radius"][t] = learner.radius
         if "beta" in log:
             columns["beta"][t] = learner.radius**2
-        lane = chosen if disjoint and chosen else 0
-        learner.learn(lane, action, reward)
+        if not conduct.teach(learner, t, lanes, actions, rewards):
+            rewards = [math.nan] * len(rewards)
+        columns["reward"][t], lane = rewards[0] if len(rewards) == 1 else np.array(rewards), lanes[0]
         for name in logged_state:
             columns[name][t] = _det(learner.logged("logdet", lane)) if name == "det" else learner.logged(name, lane)
     return {name: _stacked(column) for name, column in columns.items()}

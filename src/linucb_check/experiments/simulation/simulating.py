@@ -10,12 +10,13 @@ import numpy as np
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.errors import InputError
 from linucb_check.experiments.simulation import options
+from linucb_check.experiments.simulation.conduct import Conduct
 from linucb_check.experiments.simulation.environments import NOISES, Environment, RandomEnvironment, directions
 from linucb_check.experiments.simulation.options import logged_fields, moderate, one_of, refuse_with, whole
 from linucb_check.experiments.simulation.play import play
 from linucb_check.experiments.simulation.selectors import Selector, best_action, reach
 from linucb_check.formats import Trace
-from linucb_check.model.learner import SquareRootLearner
+from linucb_check.model.learner import Learner, SquareRootLearner
 from linucb_check.model.radius import FloatRadius
 from linucb_check.trace import limits
 from linucb_check.trace.action_sets import parse_action_set
@@ -48,6 +49,16 @@ def simulate(
     selector: Selector | None = None,
     environment: Callable[[np.random.Generator], Environment] | None = None,
     log: str | Iterable[str] = (),
+    pretrain: int = 0,
+    slate: int = 1,
+    unavailable: Any = 0,
+    unrewarded: Any = 0,
+    weight: Any = None,
+    delay: int | None = None,
+    discount: Any = None,
+    discount_lam: bool | None = None,
+    discount_arms: str | None = None,
+    window: int | None = None,
 ) -> Trace:
     """Run LinUCB and return its trace. With the defaults, the theorem's hypotheses hold.
 
@@ -55,18 +66,23 @@ def simulate(
     `selector(action_set, belief)` chooses. `sigma` is the declared noise level and `noise_scale` the true one, of
     "gaussian", "bounded" or "bernoulli" `noise`. `environment(rng)` replaces all that with your own bandit.
     The radius is the theorem's at `delta` (0.05), unless `alpha` fixes it. `log` names the learner's values to
-    record, or is "all". docs/experiments.md has the details.
+    record, or is "all". The options from `pretrain` on make other kinds of run. docs/experiments.md has the details.
 
     >>> simulate(dim=3, arms=4, rounds=50, seed=1)
     <Trace 50 rounds, 3 features, shared model>
     """
     rounds, fields = whole("rounds", rounds, 1, options.MOST_ROUNDS), logged_fields(log)
     rng = np.random.default_rng(whole("seed", seed, 0))
-    if delta is None and alpha is None:
-        delta = DEFAULT_DELTA
+    if delta is None and alpha is None:  # the theorem does not cover a run that forgets
+        delta, alpha = (DEFAULT_DELTA, None) if window is None and discount in (None, 1) else (None, 1)
     given = parse_settings({"lam": lam, "delta": delta, "m2": m2, "sigma": sigma, "alpha": alpha, "L": L})
+    given |= parse_settings({"weight": weight, "discount": discount})
     for name in sorted(given.keys() - {"delta"}):
         moderate(name, given[name])
+    given |= parse_settings(
+        {"delay": delay, "window": window, "discount_lam": discount_lam, "discount_arms": discount_arms}
+    )
+    given |= {"missing_reward": "skip"} if unrewarded else {}
 
     if environment is None:
         given |= parse_settings({"model": model, "theta_star": theta_star})
@@ -85,8 +101,19 @@ def simulate(
     settings = complete_settings(parse_settings(given), star.shape[-1])
     rule = FloatRadius.of(settings.lam, settings.alpha, settings.delta, settings.m2, settings.sigma)
     start = SquareRootLearner.untrained(settings.lanes, star.shape[-1], float(settings.lam_or_one))
-    learner = SquareRootLearner(rule, *start, keep_sums=bool(fields & {"V", "b"}))
-    return Trace(**play(learner, bandit, selector or best_action, rounds, fields), **given)
+    selector, (own_rng,) = selector or best_action, rng.spawn(1)
+    if whole("pretrain", pretrain, 0, options.MOST_ROUNDS):
+        earlier = SquareRootLearner(rule, *start, keep_sums=True)
+        play(earlier, bandit, selector, pretrain)
+        given |= {"initial_V": earlier.V, "initial_b": earlier.b}
+        start = earlier.V, earlier.b, start[2]
+    conduct = Conduct(settings, own_rng, slate, unavailable, unrewarded)
+    keep_sums = bool(fields & {"V", "b"})
+    learner = SquareRootLearner(rule, *start, keep_sums=keep_sums) if conduct.is_prompt else Learner(rule, *start)
+    try:
+        return Trace(**play(learner, bandit, selector, rounds, fields, conduct), **given)
+    except np.linalg.LinAlgError:
+        raise InputError("V became singular in floats. Forget more slowly, or raise lam.") from None
 
 
 def _own_environment(rng: np.random.Generator, make: Callable[[np.random.Generator], Environment]) -> Environment:
@@ -121,6 +148,8 @@ def _random_environment(
     noise = one_of("noise", noise or "gaussian", NOISES)
     if noise_scale is None:
         noise_scale = 0.5 if noise == "bernoulli" else given.get("sigma", 1)
+        if noise != "bernoulli" and given.get("weight", 1) > 1:  # a weight is a precision
+            noise_scale = noise_scale / math.sqrt(given["weight"])
     star = _as_parameter(given["theta_star"]) if "theta_star" in given else None
     disjoint = given.get("model", "disjoint" if star is not None and star.ndim == 2 else "shared") == "disjoint"
     if dim is None:
