@@ -60,6 +60,17 @@ def wrong_lam(rounds):
 
 
 # name: (make a trace of so many rounds, the smaller number of rounds, options of the audit)
+KINDS = {
+    "plain": {},
+    "checkpoint": {"pretrain": 1000},
+    "weight and delay": {"weight": 0.3, "delay": 500},
+    "discount": {"discount": 0.99},
+    "window": {"window": 500},
+    "slates of 3": {"slate": 3},
+    "disjoint": {"model": "disjoint"},
+    "disjoint, the played arm fades": {"model": "disjoint", "discount": 0.99, "discount_arms": "played"},
+    "disjoint, all 10 arms fade": {"model": "disjoint", "discount": 0.99},
+}
 ROWS = {
     "d=1": (partial(played, "dense", 1, 3), 2000, {}),
     "d=200": (partial(played, "dense", 200, 20), 200, {}),
@@ -80,6 +91,9 @@ ROWS = {
     "λ = 1e12": (partial(played, "dense", 10, 20, lam=1e12, policy="any"), 300, {}),
     "features of size 1e40": (out_of_range, 100, {}),
     "condition number 1e12, d=50": (partial(ill_conditioned, 50), 50, {}),
+    **{f"kind: {name}": (partial(simulated, dim=10, arms=10, **kind), 5000, {}) for name, kind in KINDS.items()},
+    "kind: exact, d=5": (partial(simulated, dim=5), 100, {"arithmetic": "exact"}),
+    "kind: exact, d=5, discount": (partial(simulated, dim=5, discount=0.99), 100, {"arithmetic": "exact"}),
     "scale, dense": (partial(played, "dense", 10, 20), 100_000, {}),
     "scale, dense, 2 jobs": (partial(played, "dense", 10, 20), 100_000, {"jobs": 2}),
     "scale, precise": (partial(played, "dense", 10, 20), 10_000, {"arithmetic": "precise"}),
@@ -103,7 +117,7 @@ def main(wanted):
     lc.audit(simulated(10, dim=2, arms=2), "all")  # so that no row pays for imports
     print("| input | rounds | µs a round | extra MB | decided in floats |\n|---|--:|--:|--:|--:|")
     for name, (make, small, options) in ROWS.items():
-        if not (name.startswith(tuple(wanted)) if wanted else not name.startswith("scale")):
+        if not (name.startswith(tuple(wanted)) if wanted else not name.startswith(("scale", "kind"))):
             continue
         (time1, memory1, _), (time2, memory2, report) = (measure(make(n), n, options) for n in (small, 10 * small))
         sizes, share = f"{small:,}; {10 * small:,}", report.rungs["float"] / report.rounds

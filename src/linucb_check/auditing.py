@@ -17,7 +17,8 @@ from linucb_check.trace.numbers import exact, shown
 ARITHMETICS = ("auto", "float", "precise", "exact", "all")
 UNKNOWN_CAUSE = (
     "The cause is unknown: no known fault reproduces this trace."
-    " Check that the settings are those of the code. The more of its scores and state you log, the more can be told."
+    " Check that the settings are those of the code, with any checkpoint, weights, delays or forgetting."
+    " The more of its scores and state you log, the more can be told."
 )
 
 

@@ -112,11 +112,17 @@ def _cause(name: str, fault: Fault, form: Form, own: Account, found: list[Accoun
         others = _listed([f"`{rival}`" for rival in rivals], "or")
         hint = "" if search.numeric else "; logged scores would say more"
         sentences.append(f"The log cannot tell this from {others}{hint}.")
-    if form.declared:
-        played = ", with --discount-arms played" * own.variant.disjoint
-        declared = form.declared.format(value=f"{fitted[str(form.fitted)]:.10g}", played=played)
-        sentences.append(f"To declare it, {declared}.")
+    sentences += [_declaration(form, own.variant, fitted)] if form.declared else []
     return Cause(name, " ".join([*sentences, fault.remedy]), fitted | ({"period": period} if period > 1 else {}))
+
+
+def _declaration(form: Form, variant: Variant, fitted: dict[str, float]) -> str:
+    words = [form.declared.format(value=f"{fitted[str(form.fitted)]:.10g}")]
+    if form.fitted == "gamma":
+        flags = ["--discount-lam"] * variant.lam_decays
+        flags += ["--discount-arms played"] * (variant.disjoint and not variant.decays_all_arms)
+        words += ["and pass", *flags] if flags and variant.decay_period > 1 else flags
+    return f"To declare it, {' '.join(words)}."
 
 
 def _fitted(form: Form, variant: Variant, search: Search) -> tuple[str, dict[str, float]]:

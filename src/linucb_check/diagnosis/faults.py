@@ -12,7 +12,7 @@ class Form:
     switches: dict[str, Any] = field(default_factory=dict)
     fitted: str | None = None
     example: Any = None  # the fitted switch in the faulty learner
-    declared: str = ""  # how to declare it, if it is a kind of run; may mention {value} and {period}
+    declared: str = ""  # how to declare it, if it is a kind of run; may mention {value}
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,12 @@ def decay(lam_decays: bool, all_arms: bool = False, after: bool = False, periodi
     what = ("V and b" if lam_decays else "V − λI and b") + " of every arm" * all_arms
     says = f"{when} {'then' if after else 'first'} multiplies {what} by γ = {{value}}"
     names = ["discount", "weight"] if after else ["discount"]
-    flags = ["--discount-lam"] * lam_decays + ["{played}"] * (not all_arms)
     if periodic:
         fields = " and ".join(f"`{name}`" for name in names)
-        declared = f"log {fields} as {{value}} in those rounds{', and pass' * lam_decays}"
+        declared = f"log {fields} as {{value}} in those rounds"
     else:
         declared = "pass " + " ".join(f"--{name} {{value}}" for name in names)
     switches = {"lam_decays": lam_decays, "decays_all_arms": all_arms, "decays_after_update": after}
-    declared = " ".join([declared, *flags]).replace(" {played}", "{played}")
     return Form(says, switches | {"decay_period": int(not periodic)}, "gamma", 0.95, declared)
 
 

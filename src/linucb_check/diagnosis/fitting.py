@@ -92,9 +92,10 @@ class Search:
     def _onsets(self) -> list[int]:
         """When something may first have happened: just before the first wrong round, or at a round number before."""
         first = self._first_wrong_round
-        earlier = sorted(period for period in _ROUND_PERIODS if first / 2 <= period < first - 2)
         is_seen_at_once = self.numeric and (np.diff(self.probes.rows) == 1).all()
-        return [t for t in (first, first - 1, first - 2, *([] if is_seen_at_once else earlier[::-1])) if t > 1]
+        earlier = [] if is_seen_at_once else [period for period in _ROUND_PERIODS if first / 2 <= period <= first]
+        just_before = [first, first - 1, first - 2] if self.numeric else []
+        return [t for t in dict.fromkeys(just_before + earlier) if t > 1]
 
     def _lags(self, variant: Variant, switch: str) -> Iterator[Variant]:
         lags = (

@@ -14,11 +14,11 @@ from linucb_check.diagnosis.rerun import STATE, rerun
 from linucb_check.model.changes import Changes
 from linucb_check.trace.batch import Indices
 
+_OF_V = {"V", "W", "det", "logdet"}
 _IF_NOT_MEANT = "If that is not meant, add each round to V and b once, as soon as it is played."
 _WEIGHT = Form("Each update has the weight {value}", {}, "weight", declared="pass --weight {value}")
 _DELAY = Form("Each update arrives {value} rounds late", {}, "delay", declared="pass --delay {value}")
 _WINDOW = Form("Each update is taken out again after {value} rounds", {}, "window", declared="pass --window {value}")
-IDS = ("forgetting", "undeclared_weights", "undeclared_delay", "undeclared_start")
 
 
 def kinds(disjoint: bool) -> dict[str, Fault]:
@@ -80,7 +80,7 @@ def _readings(search: Search, probes: Indices, sums: FloatArray) -> Iterator[tup
             "give the state before round 1 as `initial_V` and `initial_b` (--initial FILE.npz); or, if this file "
             "continues others, audit them together with --one-run",
             replace(excerpt, before=before),
-            names if len(seen) == len(before) else names & STATE,
+            (names if len(seen) == len(before) else names & STATE) if names & {"b", "theta"} else names & _OF_V,
         )
 
     # Each step of V is a multiple of AAᵀ. With one feature that says nothing.

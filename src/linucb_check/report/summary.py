@@ -72,7 +72,10 @@ def _not_looked_at(findings: Findings) -> list[str]:
         f"{subject} (that needs {check.lacking})."
         for check, subject in (
             (choice, "No choice was checked"),
-            (findings.checks["regret_bound"], "The regret was not checked"),
+            (
+                findings.checks["regret_bound"],
+                f"The regret{' bound' * bool(findings.checks['round_regret'].rounds_judged)} was not checked",
+            ),
         )
         if check.verdict == Verdict.SKIPPED
     ]

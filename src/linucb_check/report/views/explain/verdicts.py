@@ -73,6 +73,7 @@ def _written(comparison: Comparison, column: int) -> str:
     shape, place = np.broadcast_shapes(left.shape, right.shape), ""
     if shape:
         excess = np.nan_to_num(messages.middle(left - right), nan=-np.inf)
+        excess[comparison.holds[..., column] & (excess > 0)] = -np.inf  # it is not asked, as of an action played
         worst = np.unravel_index(np.argmax(np.where(comparison.fails[..., column], np.inf, excess)), shape)
         left, right = (x[worst] if x.shape else x for x in (left, right))
         place = f" at entry {[int(i) for i in worst]}"
