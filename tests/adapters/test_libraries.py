@@ -84,25 +84,12 @@ class TestMabwiser:
             model.fit(pd.Series(played), pd.Series([reward(*row) for row in enumerate(played)]), frame[:t])
             scores = model.predict_expectations(frame.iloc[t])
             played.append((min if t % 4 == 0 else max)(scores, key=scores.get))
-        report = assert_sound(model, "choice", "logged_scores", "logged_theta", judged=12)
-        assert (report.rounds, report["logged_scores"].rounds_judged) == (19, 16)
+        report = assert_sound(model, "choice", "logged_scores", "logged_theta", judged=13)
+        assert (report.rounds, report["logged_scores"].rounds_judged) == (20, 17)
         model.fit(ARMS, [1, 2, 3], CONTEXTS[10:13])
-        assert "fitted anew" in assert_sound(model, "logged_W").notes[0]
-        assert model.audit().rounds == 3
-
-    @pytest.mark.parametrize("seed", range(4))
-    def test_any_order_of_predictions_and_feedback(self, make, seed):
-        rng, model, waiting = np.random.default_rng(seed), lc.adapters.wrap(make(alpha=0.7, l2_lambda=0.5)), []
-        model.fit(ARMS, PAYOFFS.diagonal(), CONTEXTS[:3])
-        for _ in range(120):
-            if not waiting or rng.random() < 0.6:
-                t = rng.integers(12)  # contexts repeat
-                waiting.append((t, model.predict(CONTEXTS[[t]]) if rng.random() < 0.8 else ARMS[t % 3]))
-                continue
-            rng.shuffle(waiting)
-            batch = [waiting.pop() for _ in range(min(len(waiting), rng.integers(1, 4)))]
-            model.partial_fit([a for _, a in batch], [reward(*row) for row in batch], CONTEXTS[[t for t, _ in batch]])
-        assert assert_sound(model, "choice", "logged_scores", "logged_W")["choice"].rounds_judged > 10
+        report = lc.testing.assert_trace(model, "logged_W")
+        assert (report.rounds, report.status) == (3, "inconclusive")
+        assert "fitted anew" in report.notes[0]
 
     def test_a_new_arm(self, make):
         model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=1))
@@ -150,7 +137,7 @@ class TestMabwiser:
             played = [*played, model.predict(CONTEXTS[[t]])]
         for report in (model.audit(), lc.audit(model.trace())):
             assert report.status == "inconclusive"
-            assert "0 of the model's 14 predictions" in report.summary
+            assert "1 of the model's 14 predictions" in report.summary
 
     def test_a_fit_on_other_data_erases_no_fault(self, make):
         model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=0.5))
@@ -177,11 +164,12 @@ class TestMabwiser:
         assert assert_sound(model, "logged_W")["choice"].verdict == "skipped"
 
     def test_refusals(self, make):
-        trained, moved = make(), make()
-        self.play(trained)
+        broken, moved = make(), make()
+        self.play(broken)
+        broken._imp.arm_to_model["red"].A *= -1
         del moved._imp.arm_to_model["red"].A
         for model, message in [
-            (trained, "already learned"),
+            (broken, "not positive definite"),
             (moved, r"in mabwiser 2\..* has no `A`"),
             (make(scale=True), "scale=False"),
             (make("UCB1"), "wrap a MAB with LinUCB"),
@@ -190,6 +178,12 @@ class TestMabwiser:
                 lc.adapters.wrap(model)
         with pytest.raises(lc.InputError, match="no round has been recorded"):
             lc.adapters.wrap(make()).audit()
+        with pytest.raises(lc.InputError, match="delay follows from the model"):
+            lc.adapters.wrap(make(), delay=3)
+
+    def test_a_declared_lam_is_held_against_the_model(self, make):
+        self.play(model := lc.adapters.wrap(make(l2_lambda=1), lam=2))
+        assert "logged_V" in violated(model.audit(diagnose=False))
 
 
 class TestContextualbandits:
@@ -305,11 +299,6 @@ class TestRiver:
         self.play(model)
         assert model.audit()["choice"].rounds_judged == ROUNDS - 6
 
-    def test_smoothing_is_not_linucb(self, make):
-        model = lc.adapters.wrap(make(smoothing=0.9))
-        self.play(model)
-        assert "logged_V" in violated(model.audit(diagnose=False))
-
     def test_driven(self, library):
         library("river")
         from linucb_check.adapters.river import Learner
@@ -368,19 +357,18 @@ class TestBayesianbandits:
         self.play(agent := lc.adapters.wrap(agent))
         assert assert_sound(agent, "logged_V", "logged_theta").dimension == 4
 
-    def test_decay_is_not_linucb(self, bb):
-        agent = lc.adapters.wrap(self.agent(bb))
-        self.play(agent)
-        agent.decay(decay_rate=0.9)
-        agent.update(CONTEXTS[:1], np.ones(1))
-        assert "logged_V" in violated(agent.audit(diagnose=False))
-
     def test_refusals(self, bb):
-        self.play(trained := self.agent(bb))
+        sifting = self.agent(bb, forgetting=bb.SiftForgetting(0.9))
         other = bb.ContextualAgent([bb.Arm(0, learner=bb.NormalInverseGammaRegressor())], bb.ThompsonSampling())
-        for model, message in [(trained, "already learned"), (other, "plain NormalRegressor")]:
+        for model, message in [(sifting, "some directions"), (other, "plain NormalRegressor")]:
             with pytest.raises(lc.InputError, match=message):
                 lc.adapters.wrap(model)
+        agent = lc.adapters.wrap(self.agent(bb))
+        with pytest.raises(lc.InputError, match="plain NormalRegressor"):
+            agent.add_arm(other.arms[0])
+        agent.arm_to_update.learner = bb.NormalRegressor(alpha=1, beta=1)
+        with pytest.raises(lc.InputError, match="is new"):
+            agent.update(CONTEXTS[:1], np.ones(1))
 
 
 def test_other_objects_are_refused():

@@ -12,9 +12,10 @@ __all__ = ["LIBRARIES", "Wrapped", "wrap"]
 
 
 def wrap(model: Any, **settings: Any) -> Any:
-    """A stand-in for an untrained model: use it as you would the model, then call its `audit()` or `trace()`.
+    """A stand-in for the model: use it as you would the model, then call its `audit()` or `trace()`.
 
-    λ, α, the intercept and the dtype are read from the model. `settings` add what it cannot know, such as `theta_star`.
+    λ, α, the intercept, the dtype and the first state are read from the model. `settings` add what it cannot know,
+    such as `theta_star`.
     """
     for kind in type(model).__mro__:
         if (library := kind.__module__.partition(".")[0]) in LIBRARIES:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from coba.learners import LinUCBLearner
 
+from linucb_check.adapters.states import State, prior
 from linucb_check.adapters.wrapped import Wrapped
 from linucb_check.errors import InputError
 
@@ -22,12 +23,10 @@ class _Learner(Wrapped):
     def _read_settings(self) -> dict[str, Any]:
         return {"lam": 1, "alpha": self._model.params["alpha"]}
 
-    def _is_trained(self) -> bool:
-        W = self._read(self._model, "_A_inv")
-        return W is not None and bool((np.eye(len(W)) != W).any())
-
-    def _state(self, arm: Hashable) -> dict[str, Any]:
-        return {"W": np.array(self._read(self._model, "_A_inv")), "theta": np.array(self._read(self._model, "_theta"))}
+    def _state(self, label: Hashable) -> State:
+        if (W := self._read(self._model, "_A_inv")) is None:
+            return prior(self._lam)
+        return {"W": np.array(W), "theta": np.array(self._read(self._model, "_theta"))}
 
     def _encoded(self, context: Any, actions: Any) -> Any:
         """Only after the model has seen a context: that can change its encoder."""
@@ -36,13 +35,13 @@ class _Learner(Wrapped):
 
     def predict(self, context: Any, actions: Any) -> Any:
         prediction = self._model.predict(context, actions)
-        offer = self._encoded(context, actions)
-        self._expect(offer[list(actions).index(prediction[0])], None, offer)
+        self._picked(self._encoded(context, actions), [list(actions).index(prediction[0])])
         return prediction
 
     def learn(self, context: Any, action: Any, reward: Any, probability: Any) -> Any:
         result = self._model.learn(context, action, reward, probability)
-        return self._learn(lambda: result, [None], self._encoded(context, [action]), [reward])
+        self._learned(self._updates([None], self._encoded(context, [action]), [reward]))
+        return result
 
 
 class Learner:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from contextualbandits.online import LinTS, LinUCB
 
-from linucb_check.adapters.wrapped import Wrapped, from_upper, rows
+from linucb_check.adapters.states import State, from_upper, prior
+from linucb_check.adapters.wrapped import Wrapped, rows
 from linucb_check.allowance.rule import FLOOR
 from linucb_check.errors import InputError
 
@@ -50,26 +51,31 @@ class _Policy(Wrapped):
         names = self._model.choice_names
         return list(range(self._model.nchoices)) if names is None else names.tolist()
 
-    def _is_trained(self) -> bool:
-        return bool(self._model.is_fitted)
+    def _regression(self, label: Hashable) -> Any:
+        """None until the arm has data."""
+        if not self._model.is_fitted:
+            return None
+        regression = self._read(self._read(self._model, "_oracles.algos")[self._labels().index(label)], "model")
+        return regression if self._read(regression, "is_fitted_") else None
 
-    def _state(self, arm: Hashable) -> dict[str, Any]:
-        regression = self._read(self._read(self._model, "_oracles.algos")[self._labels().index(arm)], "model")
-        return {"W": from_upper(self._read(regression, "_invXtX")), "theta": np.array(self._read(regression, "coef_"))}
+    def _state(self, label: Hashable) -> State:
+        if (regression := self._regression(label)) is None:
+            return prior(self._lam)
+        state = {name: np.array(self._read(regression, own)) for name, own in (("b", "_XtY"), ("theta", "coef_"))}
+        matrices = {"W": "_invXtX"} | ({"V": "_XtX"} if regression.method == "chol" else {})  # "sm" lets V go stale
+        return state | {name: from_upper(self._read(regression, own)) for name, own in matrices.items()}
 
     def fit(self, X: Any, a: Any, r: Any, *arguments: Any, **keywords: Any) -> Any:
         if self._model.is_fitted and np.size(a):
             self._note("adds the rows of a second fit() to what it has learned, where a refit would start afresh.")
-        return self._fit(lambda: self._model.fit(X, a, r, *arguments, **keywords), X, a, r)
+        return self._fitted(self._model.fit(X, a, r, *arguments, **keywords), X, a, r)
 
     def partial_fit(self, X: Any, a: Any, r: Any) -> Any:
-        return self._fit(lambda: self._model.partial_fit(X, a, r), X, a, r)
+        return self._fitted(self._model.partial_fit(X, a, r), X, a, r)
 
-    def _fit(self, call: Any, X: Any, a: Any, r: Any) -> Any:
-        arms = np.ravel(a).tolist()
-        if unknown := set(arms).difference(self._labels()):
-            raise InputError(f"{unknown.pop()!r} is not one of the model's arms.")
-        return self._learn(call, arms, rows(X, self._dtype)[: len(arms)], np.ravel(r).astype(self._dtype))
+    def _fitted(self, result: Any, X: Any, a: Any, r: Any) -> Any:
+        self._learned(self._updates(np.ravel(a).tolist(), rows(X, self._dtype), np.ravel(r).astype(self._dtype)))
+        return self._returned(result)
 
     def predict(
         self, X: Any, exploit: bool = False, output_score: bool = False, output_all_scores: bool = False
@@ -78,34 +84,32 @@ class _Policy(Wrapped):
             return self._model.predict(X, exploit, output_score, output_all_scores)
         # One call gives both, so the random numbers drawn are those of an unwrapped run.
         found = self._model.predict(X, output_all_scores=True)
-        scores = found["scores"] if self._model.is_fitted else None  # before any data they are placeholders
-        self._chose(X, found["choice"].tolist(), scores)
+        scores = np.array(found["scores"]) if self._model.is_fitted else None  # before any data they are placeholders
+        self._predicted(self._contexts(X), found["choice"][:, None].tolist(), scores)
         if output_all_scores:
             return found
         return {name: found[name] for name in ("choice", "score")} if output_score else found["choice"]
 
     def decision_function(self, X: Any) -> Any:
-        scores, labels = self._model.decision_function(X), self._labels()
+        scores = self._model.decision_function(X)
         if self._model.is_fitted:
-            self._chose(X, [labels[best] for best in scores.argmax(axis=1)], scores)
+            self._scored(self._contexts(X), np.array(scores))
         return scores
 
     def topN(self, X: Any, n: Any) -> Any:
-        """Its first arm is the choice."""
         ranked = self._model.topN(X, n)
-        self._chose(X, np.reshape(ranked, (-1, int(n)))[:, 0].tolist(), None)
+        self._predicted(self._contexts(X), np.reshape(ranked, (-1, int(n))).tolist())
         return ranked
 
-    def _chose(self, X: Any, labels: list[Hashable], scores: Any) -> None:
+    def _contexts(self, X: Any) -> Any:
         contexts = rows(X, self._dtype)
-        self._predicted(contexts, labels, self._labels(), scores)
-        is_cold = not all(self._ledger.updates[arm] for arm in self._arms.values())
         least_score = np.linalg.norm(contexts, axis=1).min(initial=1) * self._model.alpha / self._model.lambda_**0.5
-        if is_cold and least_score * FLOOR[self._dtype] < _TIE_NOISE:
+        if least_score * FLOOR[self._dtype] < _TIE_NOISE and None in map(self._regression, self._arms):
             self._note(
                 f"adds noise of up to {_TIE_NOISE:g} to the score of an arm that has no data, which on features this "
                 "small is more than rounding explains. Scale the features, or give each arm a row first."
             )
+        return contexts
 
 
 class Learner:

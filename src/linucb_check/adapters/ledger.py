@@ -1,88 +1,59 @@
-"""Pair a model's predictions with the updates that follow them, whenever those come, to make the rounds of a trace."""
+"""What a model did, in the order in which it did it. An arm is a number here, and None is the shared model."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-State = dict[str, Any]
+from linucb_check.adapters.states import State
+
+Arm = int | None
 
 
-@dataclass(frozen=True)
-class Prediction:
-    learned: int  # how many rounds the model had learned from
-    arm: int | None  # None in the shared model
-    offer: Any  # the arms that it chose among; in the shared model, their features
+@dataclass(slots=True)
+class Decision:
+    features: Any  # the context; in the shared model, a row for each action
+    chosen: tuple[int, ...]  # the best first
+    offer: tuple[int, ...] | None  # None in the shared model
     scores: Any = None
+    is_implied: bool = False  # the model gave only its scores, and `chosen` is the best of them
+
+
+@dataclass(slots=True)
+class Update:
+    """V ← discount·V + weight·AAᵀ and b ← discount·b + weight·X·A, for one arm."""
+
+    arm: Arm
+    features: Any
+    reward: Any
+    weight: float = 1
+    discount: float = 1
+    offer: tuple[int, ...] | None = None  # the arms that there were. None if this is no play, but a part of forgetting
+
+
+@dataclass(slots=True)
+class Reading:
+    """What the library held. It is there to be checked."""
+
+    arm: Arm
+    state: State
+
+
+Event = Decision | Update | Reading
 
 
 @dataclass
-class Round:
-    """One row that the model learned from."""
-
-    arm: int | None
-    features: Any
-    reward: Any
-    update: bool = True
-    prediction: Prediction | None = None
-
-
 class Ledger:
-    def __init__(self) -> None:
-        self.rounds: list[Round] = []
-        self._waiting: defaultdict[Hashable, list[Prediction]] = defaultdict(list)
-        self._held = 0  # the latest state that a round's prediction was made in
-        self.updates: Counter[int | None] = Counter()
-        self._states: dict[tuple[int | None, int], State] = {}  # by arm, and how many updates it had
+    events: list[Event] = field(default_factory=list)
+    starts: dict[Arm, State] = field(default_factory=dict)  # V and b, of the arms that do not start at λI and 0
+    latest: dict[Arm, State] = field(default_factory=dict)  # each arm's last reading
+    decisions: int = 0
 
-    def expect(self, key: Hashable, arm: int | None, offer: Any, scores: Any = None) -> bool:
-        """Note a prediction for the features that `key` stands for. False if it only repeats the last one."""
-        made = self._waiting[key]
-        made.append(Prediction(len(self.rounds), arm, offer, scores))
-        return len(made) < 2 or made[-2].learned != len(self.rounds)
+    def decide(self, decision: Decision) -> None:
+        self.events.append(decision)
+        self.decisions += 1
 
-    def add(self, key: Hashable, round: Round) -> None:
-        now = len(self.rounds)
-        round.prediction = prediction = self._take(key, round.arm)
-        if prediction is not None and prediction.learned > self._held:
-            self._held = prediction.learned
-            fresh = ((key, [p for p in made if p.learned >= self._held]) for key, made in self._waiting.items())
-            self._waiting = defaultdict(list, {key: made for key, made in fresh if made})
-        # The prediction was made without the rounds since then. To the audit that is a batch.
-        for earlier in range(now - 1, (now if prediction is None else prediction.learned) - 1, -1):
-            if not self.rounds[earlier].update and self.rounds[earlier].prediction is not None:
-                break  # it was the same state, and has marked the rest
-            self.rounds[earlier].update = False
-        self.rounds.append(round)
-        self.updates[round.arm] += 1
+    def read(self, arm: Arm, state: State) -> None:
+        self.events.append(Reading(arm, state))
+        self.latest[arm] = state
 
-    def keep_state(self, arm: int | None, state: State) -> None:
-        self._states[arm, self.updates[arm]] = state
-
-    def states(self, batched: bool = True) -> Iterator[State]:
-        """For each round, the state that its arm held after it, if that was kept and no earlier round has it."""
-        left, fresh, held, changed = dict(self._states), Counter[int | None](), dict[int | None, int](), set()
-        for round in self.rounds:
-            fresh[round.arm] += 1
-            changed.add(round.arm)
-            while changed and (round.update or not batched):
-                arm = changed.pop()
-                held[arm] = fresh[arm]
-            yield left.pop((round.arm, held.get(round.arm, 0)), {})
-
-    def hides_states(self) -> bool:
-        """Whether batches leave no round to show some state in."""
-        return sum(map(bool, self.states())) < len(self._states)
-
-    def _take(self, key: Hashable, arm: int | None) -> Prediction | None:
-        """The latest prediction that a trace can hold: of this arm if there is one, else for the sake of its scores."""
-        made, other = self._waiting.get(key, []), None
-        for index in reversed(range(len(made))):
-            learned = made[index].learned
-            if learned and not self.rounds[learned - 1].update:  # the audit does not know that state as a held one
-                continue
-            if made[index].arm == arm:
-                return made.pop(index)
-            if learned == len(self.rounds):
-                other = made[index]
-        return other
+    def updates(self) -> list[Update]:
+        return [event for event in self.events if isinstance(event, Update)]

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from mabwiser.mab import MAB, LearningPolicy
 
+from linucb_check.adapters.ledger import Decision, Update
+from linucb_check.adapters.states import State, in_full, prior
 from linucb_check.adapters.wrapped import Wrapped
 from linucb_check.errors import InputError
 
@@ -27,7 +29,7 @@ class _Mab(Wrapped):
 
     @property
     def _is_linucb(self) -> bool:
-        return isinstance(self._model.learning_policy, LearningPolicy.LinUCB)
+        return self._read(self._model, "_imp.regression") == "ucb"
 
     def _read_settings(self) -> dict[str, Any]:
         policy = self._model.learning_policy
@@ -37,58 +39,83 @@ class _Mab(Wrapped):
     def _labels(self) -> list[Hashable]:
         return self._model.arms
 
-    def _regressions(self) -> Any:
-        return self._read(self._model, "_imp.arm_to_model")
+    def _regression(self, label: Hashable) -> Any:
+        return self._read(self._model, "_imp.arm_to_model")[label]
 
-    def _is_trained(self) -> bool:
-        matrices = (self._read(regression, "A") for regression in self._regressions().values())
-        lam = self._model.learning_policy.l2_lambda
-        return any(V is not None and (lam * np.eye(len(V)) != V).any() for V in matrices)
-
-    def _state(self, arm: Hashable) -> dict[str, Any]:
-        regression, names = self._regressions()[arm], {"V": "A", "b": "Xty", "W": "A_inv", "theta": "beta"}
+    def _state(self, label: Hashable) -> State:
+        regression, names = self._regression(label), {"V": "A", "b": "Xty", "W": "A_inv", "theta": "beta"}
+        if self._read(regression, "A") is None:
+            return prior(self._lam)
+        status = self._read(self._model, "_imp.arm_to_status")[label]
+        if not (status["is_trained"] or status["is_warm"]):  # its W is wrong, which matters only once it is scored
+            del names["W"]
         return {name: np.array(self._read(regression, attribute)) for name, attribute in names.items()}
 
-    def fit(self, decisions: Any, rewards: Any, contexts: Any = None) -> Any:
-        return self._fit(self._model.fit, decisions, rewards, contexts, afresh=True)
+    def fit(self, decisions: Any, rewards: Any, contexts: Any = None) -> None:
+        self._model.fit(decisions, rewards, contexts)
+        known, updates = self._ledger.updates(), self._rows(decisions, rewards, contexts)
+        # A refit on a longer history goes on with the same run.
+        if self._ledger.starts or not self._are_same(known, updates[: len(known)]):
+            self._start_afresh()
+            known = []
+        self._learned(updates[len(known) :])
 
-    def partial_fit(self, decisions: Any, rewards: Any, contexts: Any = None) -> Any:
-        return self._fit(self._model.partial_fit, decisions, rewards, contexts, afresh=False)
+    def partial_fit(self, decisions: Any, rewards: Any, contexts: Any = None) -> None:
+        self._model.partial_fit(decisions, rewards, contexts)
+        self._learned(self._rows(decisions, rewards, contexts))
 
-    def _fit(self, method: Any, decisions: Any, rewards: Any, contexts: Any, afresh: bool) -> Any:
-        arms = list(decisions)
+    def _rows(self, decisions: Any, rewards: Any, contexts: Any) -> list[Update]:
         features = np.array(contexts, ndmin=1)
         if features.ndim == 1:  # a pandas Series is one context, or one feature of many
-            features = features[None] if len(arms) == 1 else features[:, None]
-        kept = [row for row, arm in enumerate(arms) if arm in self._arms]  # the library ignores the others
-        learned = [arms[row] for row in kept], features[kept], np.asarray(rewards)[kept].tolist()
-        return self._learn(lambda: method(decisions, rewards, contexts), *learned, afresh)
+            features = features[None] if len(decisions) == 1 else features[:, None]
+        return self._updates(decisions, features, np.asarray(rewards).tolist())
+
+    def _are_same(self, *histories: list[Update]) -> bool:
+        dtype = np.float32 if self._is_single else np.float64
+        old, new = ([(u.arm, u.reward, u.features.astype(dtype).tobytes()) for u in rows] for rows in histories)
+        return old == new
 
     def predict(self, contexts: Any = None) -> Any:
         chosen = self._model.predict(contexts)
-        if self._is_linucb:  # its scores draw on no randomness, so asking for them changes nothing
-            self._scored(contexts, self._model.predict_expectations(contexts), chosen)
+        names = chosen if isinstance(chosen, list) else [chosen]  # a single context's result comes without a list
+        features, scores = self._contexts(contexts, len(names)), None
+        if self._is_linucb:  # predict_expectations() would move the model's random numbers on
+            scores = np.array([self._regression(label).predict(features) for label in self._arms], float).T
+        labels = dict(zip(np.array(self._model.arms).tolist(), self._model.arms, strict=True))  # it returns 1 as "1"
+        self._predicted(features, [[labels.get(name)] for name in names], scores)
         return chosen
 
     def predict_expectations(self, contexts: Any = None) -> Any:
         expectations = self._model.predict_expectations(contexts)
         if self._is_linucb:
-            self._scored(contexts, expectations, None)
+            listed = expectations if isinstance(expectations, list) else [expectations]
+            scores = np.array([[row[label] for label in self._arms] for row in listed])
+            self._scored(self._contexts(contexts, len(listed)), scores)
         return expectations
 
-    def _scored(self, contexts: Any, expectations: Any, chosen: Any) -> None:
-        if isinstance(expectations, dict):  # a single context's results come without a list
-            expectations, chosen = [expectations], None if chosen is None else [chosen]
-        arms = self._model.arms
-        scores = np.array([[row[arm] for arm in arms] for row in expectations])
-        chosen = [arms[best] for best in scores.argmax(axis=1)] if chosen is None else chosen
-        self._predicted(np.reshape(np.asarray(contexts), (len(scores), -1)), chosen, arms, scores)
-        if self._settings["lam"] != 1 and self._model.cold_arms:
+    def _contexts(self, contexts: Any, count: int) -> Any:
+        if self._is_linucb and self._lam != 1 and self._model.cold_arms:
             self._note("scores an arm that has no data with W = λI, where LinUCB has I/λ.")
+        return np.array(contexts, order="C").reshape(count, -1)
 
-    def warm_start(self, *arguments: Any, **keywords: Any) -> Any:
-        self._note("copies one arm's state to another in warm_start(), which LinUCB does not.")
-        return self._model.warm_start(*arguments, **keywords)
+    def warm_start(self, arm_to_features: Any, distance_quantile: Any) -> None:
+        """A cold arm becomes one that starts from its donor's state: the state it should have, not the library's."""
+        cold = self._model.cold_arms
+        self._model.warm_start(arm_to_features, distance_quantile)
+        statuses = self._read(self._model, "_imp.arm_to_status")
+        for label in cold:
+            if (donor := statuses[label]["warm_started_by"]) is not None:
+                state, arm = self._state(label), self._arms[label]
+                if any(isinstance(event, Decision) and arm in (event.offer or ()) for event in self._ledger.events):
+                    self._renumber([label])  # earlier choices saw it cold
+                self._ledger.starts[self._arms[label]] = self._summed(self._arms[donor], len(state["b"]))
+                self._ledger.read(self._arms[label], state)
+
+    def _summed(self, arm: int, d: int) -> State:
+        start = in_full(self._ledger.starts.get(arm, prior(self._lam)), d)
+        own = [update for update in self._ledger.updates() if update.arm == arm]
+        features = np.array([update.features for update in own], float).reshape(-1, d)
+        return {"V": start["V"] + features.T @ features, "b": start["b"] + [update.reward for update in own] @ features}
 
 
 class Learner:

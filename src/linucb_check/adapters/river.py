@@ -1,18 +1,21 @@
 """river: `bandit.LinUCBDisjoint`. Its contexts are dicts, whose features may first appear in any round."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from river.bandit import LinUCBDisjoint
 from river.linear_model import BayesianLinearRegression
 
-from linucb_check.adapters.ledger import Ledger, Round, State
+from linucb_check.adapters.ledger import Arm, Event, Ledger, Reading, Update
+from linucb_check.adapters.states import State, prior
 from linucb_check.adapters.wrapped import Wrapped
 from linucb_check.errors import InputError
-from linucb_check.formats import Trace
 from linucb_check.trace.numbers import exact
+from linucb_check.trace.source import is_single_precision
 
 
 def wrap(model: Any, settings: Mapping[str, Any]) -> Wrapped:
@@ -24,60 +27,80 @@ def wrap(model: Any, settings: Mapping[str, Any]) -> Wrapped:
 class _Policy(Wrapped):
     """Each arm is a Bayesian regression with precision alpha·I + beta·ΣAAᵀ, which is beta·V for λ = alpha/beta."""
 
-    __slots__ = ("_columns",)
     _library, _tested = "river", "0.27 and 0.28"
 
     def _read_settings(self) -> dict[str, Any]:
         model = self._model
         self._read(BayesianLinearRegression(), "_idx")  # refuse an older river now, and not after an update
+        if model.smoothing is not None and not 0 < model.smoothing <= 1:
+            raise InputError(f"smoothing is {model.smoothing}, but only one above 0 and at most 1 is a discount.")
         self._note("has the bonus α·√(1 + aᵀWa), where LinUCB has α·√(aᵀWa).")
-        if model.smoothing is not None:
-            self._note("forgets old rounds under smoothing, which LinUCB does not.")
         return {"model": "disjoint", "lam": exact(model.alpha) / exact(model.beta), "alpha": model.beta**-0.5}
 
-    def _is_trained(self) -> bool:
-        return any(self._read(self._model, "_counts").values())
+    def _labels(self) -> list[Hashable]:
+        return [*self._arms, *self._read(self._model, "_bayes_lin_regs")]
 
-    def _state(self, arm: Hashable) -> dict[str, Any]:
-        regression, beta = self._read(self._model, "_bayes_lin_regs")[arm], self._model.beta
-        names = list(self._read(regression, "_idx"))
+    def _state(self, label: Hashable) -> State:
+        """Of the features that the arm has met, which are its `names`."""
+        regression, beta = self._read(self._model, "_bayes_lin_regs").get(label), self._model.beta
+        if regression is None or not (names := list(self._read(regression, "_idx"))):
+            return prior(self._lam)
         used, theta = slice(len(names)), np.array([regression.predict_one({name: 1.0}) for name in names])
+        state = {"names": names, "theta": theta, "b": self._read(regression, "_eta_arr")[used] / beta}
         # Of its two matrices, the one that its choices come from.
         if self._model.smoothing is None:
-            return {"names": names, "theta": theta, "W": self._read(regression, "_ss_inv_arr")[used, used] * beta}
-        return {"names": names, "theta": theta, "V": self._read(regression, "_ss_arr")[used, used] / beta}
+            return state | {"W": self._read(regression, "_ss_inv_arr")[used, used] * beta}
+        return state | {"V": self._read(regression, "_ss_arr")[used, used] / beta}
 
-    def _key(self, features: Any) -> Hashable:
-        return frozenset(zip(features, map(super()._key, features.values()), strict=True))
+    def _start(self, state: State) -> State | None:
+        start = super()._start(state)
+        return start | {"names": state["names"]} if start and "names" in state else start
 
     def pull(self, arm_ids: Any, context: Any = None) -> Any:
-        arm = self._model.pull(arm_ids, context=context)
+        label = self._model.pull(arm_ids, context=context)
         self._meet(arm_ids)
-        if self._read(self._model, "_counts")[arm] >= self._model.burn_in:
-            self._predicted([context], [arm], list(dict.fromkeys(arm_ids)), None)
-        return arm
+        if self._read(self._model, "_counts")[label] >= self._model.burn_in:
+            offer = tuple(self._arms[offered] for offered in dict.fromkeys(arm_ids))
+            self._predicted([self._copied(context)], [[label]], offer=offer)
+        return label
 
-    def update(self, arm_id: Any, context: Any, *reward_args: Any, **reward_kwargs: Any) -> Any:
-        def call() -> Any:
-            return self._model.update(arm_id, context, *reward_args, **reward_kwargs)
+    def update(self, arm_id: Any, context: Any, *reward_args: Any, **reward_kwargs: Any) -> None:
+        self._model.update(arm_id, context, *reward_args, **reward_kwargs)
+        self._meet([arm_id])
+        kept = self._model.smoothing
+        weights, discount = (None, 1) if kept is None else ([1 - kept], kept)
+        self._learned(self._updates([arm_id], [self._copied(context)], reward_args[:1], weights, discount))
 
-        return self._learn(call, [arm_id], [dict(context or {})], reward_args[:1])
+    def _copied(self, context: Any) -> dict[Hashable, Any]:
+        self._is_single |= any(map(is_single_precision, {type(x): x for x in context.values()}.values()))
+        return dict(context)
 
-    def _trace(self, ledger: Ledger, choices: bool = True, note: str | None = None) -> Trace:
-        names = dict.fromkeys(name for round in ledger.rounds for name in round.features)
-        self._columns = {name: column for column, name in enumerate(names)}
-        return super()._trace(ledger, choices, note)
+    def _as_arrays(self, ledger: Ledger) -> Ledger:
+        """A missing feature is 0. One that an arm has not met has the state of the prior, which does not fade."""
+        named = (e.state.get("names", ()) if isinstance(e, Reading) else e.features for e in ledger.events)
+        columns = {name: column for column, name in enumerate(dict.fromkeys(chain.from_iterable(named)))}
+        met = defaultdict[Arm, set[Hashable]](set, {arm: set(s.get("names", ())) for arm, s in ledger.starts.items()})
+        events: list[Event] = []
+        for event in ledger.events:
+            if isinstance(event, Reading):
+                events.append(Reading(event.arm, self._padded(event.state, columns)))
+                continue
+            events.append(replace(event, features=np.array([event.features.get(name, 0) for name in columns], float)))
+            if isinstance(event, Update) and event.discount != 1:
+                met[event.arm].update(event.features)
+                unmet = [column for name, column in columns.items() if name not in met[event.arm]]
+                events += self._refills(event.arm, (1 - event.discount) * self._lam, np.zeros(len(columns)), unmet)
+        return Ledger(events, {arm: self._padded(start, columns) for arm, start in ledger.starts.items()})
 
-    def _fields(self, round: Round, state: State) -> dict[str, Any]:
-        """A missing feature is 0, and one that an arm has not met has the state of the prior, as in river."""
-        d, lam = len(self._columns), self._model.alpha / self._model.beta
-        used = [self._columns[name] for name in state.get("names", ())]
-        prior = {"V": np.eye(d) * lam, "W": np.eye(d) / lam, "theta": np.zeros(d)}
-        whole = {name: padded for name, padded in prior.items() if name in state}
+    def _padded(self, state: State, columns: Mapping[Hashable, int]) -> State:
+        if "names" not in state:
+            return state
+        d, lam, used = len(columns), self._lam, [columns[name] for name in state["names"]]
+        unmet = {"V": np.eye(d) * lam, "W": np.eye(d) / lam, "b": np.zeros(d), "theta": np.zeros(d)}
+        whole = {name: padded for name, padded in unmet.items() if name in state}
         for name, padded in whole.items():
             padded[np.ix_(*[used] * padded.ndim)] = state[name]
-        context = np.array([round.features.get(name, 0) for name in self._columns], float)
-        return super()._fields(replace(round, features=context), whole)
+        return whole
 
 
 class Learner:

@@ -2,48 +2,56 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import wraps
+from dataclasses import replace
+from functools import lru_cache, wraps
 from importlib.metadata import version
 from inspect import ismethod
-from itertools import chain
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
 
-from linucb_check.adapters.ledger import Ledger, Round, State
+from linucb_check.adapters.ledger import Arm, Decision, Ledger, Reading, Update
+from linucb_check.adapters.rounds import Rounds, with_ranks
+from linucb_check.adapters.states import State, as_start, in_full, is_same, prior
 from linucb_check.auditing import audit
 from linucb_check.errors import InputError
 from linucb_check.formats import Trace
 from linucb_check.recorder import trace_of_rounds
 from linucb_check.report.report import Report
-from linucb_check.trace.settings import parse_settings
+from linucb_check.trace.settings import SECOND_VERSION_SETTINGS, parse_settings
 from linucb_check.trace.source import is_single_precision
+
+_NO_ARM = -1  # for a label that the model should not have returned
 
 
 class Wrapped(ABC):
     """Everything but `trace` and `audit` is the model's own, and returns what the model returns."""
 
-    __slots__ = ("_arms", "_earlier", "_is_single", "_ledger", "_made", "_met", "_model", "_notes", "_settings")
+    __slots__ = (
+        *("_arms", "_earlier", "_is_single", "_lam", "_ledger"),
+        *("_met", "_model", "_notes", "_offer", "_settings"),
+    )
     _library: ClassVar[str]
     _tested: ClassVar[str]  # the versions whose private attributes the adapter knows
 
     def __init__(self, model: Any, settings: Mapping[str, Any]) -> None:
+        if taken := [name for name in SECOND_VERSION_SETTINGS if name in settings]:
+            raise InputError(f"{taken[0]} follows from the model and from how it is used. Leave it out of wrap().")
         self._model, self._ledger = model, Ledger()
         self._earlier: list[Ledger] = []  # the runs that a fit on other data ended
-        # Each arm's number. One that is removed and added again starts afresh, and so gets a new one.
+        # Each arm's number. One that starts afresh gets a new one.
         self._arms: dict[Hashable, int] = {}
-        self._met = self._made = 0  # arms, and predictions
+        self._offer: tuple[int, ...] = ()  # those numbers
+        self._met: list[Hashable] = []  # the label of each number
         self._is_single = False  # whether any features came in float32, or coarser
         self._notes: dict[str, None] = {}
         own = self._read_settings()
+        self._lam, self._settings = float(own["lam"]), parse_settings({**own, **settings})
         self._follow_arms()
-        if self._is_trained():
-            raise InputError(
-                f"this {type(model).__name__} has already learned from data that was not recorded. "
-                "Wrap it before its first update, and train it through the wrapper."
-            )
-        self._settings = parse_settings({**own, **settings})
+        for label in self._regressions():
+            self._adopt(label)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -63,7 +71,7 @@ class Wrapped(ABC):
         def method(*arguments: Any, **keywords: Any) -> Any:
             result = found(*arguments, **keywords)
             self._follow_arms()
-            return self if result is self._model else result
+            return self._returned(result)
 
         return method
 
@@ -74,54 +82,38 @@ class Wrapped(ABC):
             setattr(self._model, name, value)
 
     def __repr__(self) -> str:
-        return f"<{self._library} {type(self._model).__name__}, {len(self._ledger.rounds)} rounds recorded>"
+        counts = f"{self._ledger.decisions} predictions and {len(self._ledger.updates())} updates"
+        return f"<{self._library} {type(self._model).__name__}, {counts} recorded>"
 
     def trace(self) -> Trace:
-        """The run so far. A round is a row that the model learned from; one that it did not choose is `forced`."""
-        return self._trace(self._ledger)
+        """The run so far. Each prediction is a round. So is each row learned without one, and it is `forced`."""
+        return next(self._traces(self._ledger))
 
     def audit(self, arithmetic: str = "auto", **options: Any) -> Report:
         """`linucb_check.audit` of the run so far. If that finds no fault, what one trace cannot hold is audited too."""
-        report = audit(self.trace(), arithmetic, **options)
+        traces = self._every_trace()
+        report = audit(next(traces), arithmetic, **options)
         options.pop("require", None)
-        others = (audit(trace, arithmetic, **options) for trace in self._other_traces())
-        return next((found for found in chain([report], others) if found.status == "fail"), report)
-
-    def _other_traces(self) -> Iterator[Trace]:
-        for ledger in (self._ledger, *self._earlier):
-            if ledger is not self._ledger:
-                yield self._trace(ledger, note="This is the run that a later fit on other data ended.")
-            if ledger.hides_states():
-                yield self._trace(ledger, choices=False, note="This is the run's states alone, without its choices.")
-
-    def _trace(self, ledger: Ledger, choices: bool = True, note: str | None = None) -> Trace:
-        if not ledger.rounds:
-            raise InputError("no round has been recorded. Train the object that wrap() returned, not the model itself.")
-        settings: dict[str, Any] = {"dtype": "float32"} if self._is_single else {}
-        settings |= self._settings | ({"arms": self._met} if self._settings.get("model") == "disjoint" else {})
-        rounds = ledger.rounds if choices else [Round(r.arm, r.features, r.reward) for r in ledger.rounds]
-        fields = [self._fields(round, state) for round, state in zip(rounds, ledger.states(choices), strict=True)]
-        return trace_of_rounds(fields, settings, (*self._notes, *([note] if note else [])), self._unshown())
-
-    def _unshown(self) -> str | None:
-        rounds = (round for ledger in (self._ledger, *self._earlier) for round in ledger.rounds)
-        judged = sum(p is not None and (p.arm == r.arm or p.scores is not None) for r in rounds for p in [r.prediction])
-        if 2 * judged >= self._made:
-            return None
-        return (
-            f"only {judged:,} of the model's {self._made:,} predictions could be judged. One is judged when the model "
-            "learns from its context and arm before it learns from a later prediction, and without being fitted anew."
-        )
+        while report.status != "fail" and (trace := next(traces, None)) is not None:
+            other = audit(trace, arithmetic, **options)
+            if other.status == "fail" or (report.status == "pass" and other.having("undecided")):
+                report = other
+        return report
 
     @abstractmethod
     def _read_settings(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _is_trained(self) -> bool: ...
+    def _state(self, label: Hashable) -> State:
+        """Copies of the arm's V, b, W and θ̂, as far as the library keeps them. It may have no data yet."""
 
-    @abstractmethod
-    def _state(self, arm: Hashable) -> dict[str, Any]:
-        """Copies of the arm's V, b, W and θ̂, as far as the library keeps them."""
+    def _labels(self) -> Iterable[Hashable] | None:
+        """The model's arms now, if each has a regression of its own."""
+        return None
+
+    def _as_arrays(self, ledger: Ledger) -> Ledger:
+        """For a library whose features are known in full only at the end."""
+        return ledger
 
     def _read(self, owner: Any, path: str) -> Any:
         try:
@@ -135,77 +127,155 @@ class Wrapped(ABC):
     def _note(self, text: str) -> None:
         self._notes[f"{self._library} {text}"] = None
 
-    def _labels(self) -> Iterable[Hashable] | None:
-        """The model's arms now, if it keeps a list of them."""
-        return None
+    def _returned(self, result: Any) -> Any:
+        return self if result is self._model else result
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._settings.get("model") != "disjoint"
+
+    def _regressions(self) -> Mapping[Any, Arm]:
+        """By label."""
+        return {None: None} if self._is_shared else self._arms
 
     def _follow_arms(self) -> None:
         if (labels := self._labels()) is not None:
-            labels = list(labels)
-            self._arms = {label: self._arms[label] for label in labels if label in self._arms}
-            self._meet(labels)
+            self._meet(labels := list(labels))
+            self._number({label: self._arms[label] for label in labels})
 
     def _meet(self, labels: Iterable[Hashable]) -> None:
-        for label in labels:
-            if label is not None and label not in self._arms:
-                self._arms[label], self._met = self._met, self._met + 1
+        if new := [label for label in dict.fromkeys(labels) if label not in self._arms]:
+            self._renumber(new)
 
-    def _key(self, features: Any) -> Hashable:
-        """Once any features have come in float32, a context is the same one in either precision."""
+    def _renumber(self, labels: Sequence[Hashable]) -> None:
+        self._number(self._arms | {label: arm for arm, label in enumerate(labels, len(self._met))})
+        self._met += labels
+
+    def _number(self, arms: dict[Hashable, int]) -> None:
+        self._arms, self._offer = arms, tuple(arms.values())
+
+    def _adopt(self, label: Hashable) -> None:
+        """Take a new regression's state as its first."""
+        arm, state = self._arms.get(label), self._state(label)
+        self._ledger.latest[arm] = state
+        if (start := self._start(state)) is not None:
+            self._ledger.starts[arm] = start
+            self._ledger.read(arm, state)
+            if np.ndim(start["V"]):
+                self._note("held a state before recording began. The run starts there; what led to it is not checked.")
+
+    def _start(self, state: State) -> State | None:
+        return as_start(state, self._lam)
+
+    def _start_afresh(self) -> None:
+        self._note("was fitted anew on other data. The trace starts there.")
+        self._earlier += [self._ledger] * bool(self._ledger.decisions)
+        self._ledger = Ledger()
+
+    def _predicted(
+        self,
+        contexts: Any,
+        rankings: Iterable[Sequence[Hashable]],
+        scores: Any = None,
+        offer: tuple[int, ...] | None = None,
+        is_implied: bool = False,
+    ) -> None:
+        """For each context, the labels that the model chose. It offered all its arms, unless `offer` has some."""
+        self._is_single |= is_single_precision(contexts)
+        for row, (context, labels) in enumerate(zip(contexts, rankings, strict=True)):
+            chosen = tuple(self._arms.get(label, _NO_ARM) for label in labels)
+            own_scores = None if scores is None else scores[row]
+            self._ledger.decide(Decision(context, chosen, offer or self._offer, own_scores, is_implied))
+
+    def _scored(self, contexts: Any, scores: Any) -> None:
+        labels = list(self._arms)
+        self._predicted(contexts, [[labels[best]] for best in scores.argmax(axis=1)], scores, is_implied=True)
+
+    def _picked(self, actions: Any, chosen: Iterable[int]) -> None:
+        """A prediction of the shared model."""
+        self._is_single |= is_single_precision(actions)
+        self._ledger.decide(Decision(actions, tuple(chosen), None))
+
+    def _updates(
+        self, labels: Iterable[Hashable], features: Any, rewards: Any, weights: Any = None, discount: float = 1
+    ) -> list[Update]:
+        """Of the rows whose arm the model has: the libraries ignore the others."""
         self._is_single |= is_single_precision(features)
-        with np.errstate(all="ignore"):
-            return np.asarray(features, np.float32 if self._is_single else float).tobytes()
+        arms, weights = self._regressions(), repeat(1) if weights is None else weights
+        return [
+            Update(arms[label], row, reward, weight, discount, self._offer)
+            for label, row, reward, weight in zip(labels, features, rewards, weights, strict=False)
+            if label in arms
+        ]
 
-    def _expect(self, features: Any, label: Hashable, offer: Any, scores: Any = None) -> None:
-        self._made += self._ledger.expect(self._key(features), self._arms.get(label), offer, scores)
+    def _refills(self, arm: Arm, amount: float, means: Any, columns: Iterable[int]) -> list[Update]:
+        """Updates that add `amount` to those entries of V's diagonal, and that times `means` to b."""
+        length = min(1.0, float(self._settings.get("L") or 1))  # no longer than the user says an action is
+        axes = _axes(len(means), length)
+        return [Update(arm, axes[i], float(means[i]) * length, amount / length**2) for i in columns] if amount else []
 
-    def _predicted(self, contexts: Any, labels: Sequence[Hashable], offer: Sequence[Hashable], scores: Any) -> None:
-        self._meet(offer)
-        arms = [self._arms[label] for label in offer]
-        for row, (context, label) in enumerate(zip(contexts, labels, strict=True)):
-            self._expect(context, label, arms, None if scores is None else np.array(scores[row]))
+    def _learned(self, updates: list[Update]) -> None:
+        """Call this once the model has made them."""
+        self._ledger.events += updates
+        for arm in dict.fromkeys(update.arm for update in updates):
+            self._ledger.read(arm, self._state(None if arm is None else self._met[arm]))
 
-    def _learn(self, call: Any, labels: Sequence[Hashable], features: Any, rewards: Any, afresh: bool = False) -> Any:
-        """Make the `call` that has the model learn these rows in one batch. With `afresh`, it forgets all others."""
-        result = call()
-        self._meet(labels)
-        known = self._ledger.rounds
-        rounds = [Round(self._arms.get(label), *row) for label, *row in zip(labels, features, rewards, strict=True)]
-        if afresh and known:
-            if list(map(self._row, known)) == list(map(self._row, rounds[: len(known)])):
-                del rounds[: len(known)]  # a refit on a longer history goes on with the same run
-            else:
-                self._note("was fitted anew on other data. The trace starts there.")
-                self._earlier += [self._ledger] * any(round.prediction for round in known)
-                self._ledger = Ledger()
-        for round in rounds:
-            self._ledger.add(self._key(round.features), round)
-        for label in dict.fromkeys(labels):
-            self._ledger.keep_state(self._arms.get(label), self._state(label))
-        return self if result is self._model else result
+    def _every_trace(self) -> Iterator[Trace]:
+        """Each arm is read once more, since an update or a decay may have reached one that it should not have."""
+        now = (Reading(arm, self._state(label)) for label, arm in self._regressions().items())
+        changed = [reading for reading in now if not is_same(reading.state, self._ledger.latest.get(reading.arm))]
+        yield from self._traces(self._ledger, changed)
+        for ledger in self._earlier:
+            yield from self._traces(ledger, notes=("This is the run that a later fit on other data ended.",))
 
-    def _row(self, round: Round) -> tuple[Any, ...]:
-        return round.arm, self._key(round.features), round.reward
+    def _traces(self, ledger: Ledger, closing: Sequence[Reading] = (), notes: tuple[str, ...] = ()) -> Iterator[Trace]:
+        """The run; and then, if its rounds have no room for them, its states and the order of its rankings."""
+        unshown = self._unshown() if ledger is self._ledger else None
+        ledger = self._as_arrays(replace(ledger, events=[*ledger.events, *closing]))
+        first = next((event for event in ledger.events if not isinstance(event, Reading)), None)
+        if first is None:
+            raise InputError("no round has been recorded. Use the object that wrap() returned, not the model itself.")
+        features, notes = np.shape(first.features)[-1], (*self._notes, *notes)
+        width = features + (self._settings.get("intercept", "none") != "none")
+        settings = self._run_settings(ledger, width)
+        shape = len(self._met), features, settings.get("dtype") == "float32"
+        rounds = Rounds(ledger.events[: len(ledger.events) - len(closing)], *shape, every_state=False)
+        yield trace_of_rounds(rounds.fields(width), settings | rounds.settings(), notes, unshown)
 
-    def _fields(self, round: Round, state: State) -> dict[str, Any]:
-        fields, prediction = {"reward": round.reward, "update": round.update, **state}, round.prediction
-        if round.arm is None:
-            return fields | {"action": round.features, "actions": None if prediction is None else prediction.offer}
-        fields |= {"context": round.features, "chosen": round.arm, "forced": True}
-        if prediction is not None and round.arm in prediction.offer:
-            fields["forced"] = prediction.arm != round.arm
-            if len(prediction.offer) < self._met:
-                fields["available"] = np.isin(np.arange(self._met), prediction.offer)
-            if prediction.scores is not None:
-                fields["scores"] = np.zeros(self._met, prediction.scores.dtype)
-                fields["scores"][prediction.offer] = prediction.scores
-        return fields
+        is_ranked = any(isinstance(event, Decision) and len(event.chosen) > 1 for event in ledger.events)
+        if closing or rounds.hides_states or (is_ranked and settings.get("policy") != "any"):
+            rounds = Rounds(with_ranks(ledger.events), *shape, every_state=True)
+            note = "These rounds are the run's updates, states and places in a ranking, each on its own."
+            yield trace_of_rounds(rounds.fields(width), settings | rounds.settings(), (*notes, note))
+
+    def _run_settings(self, ledger: Ledger, width: int) -> dict[str, Any]:
+        settings: dict[str, Any] = ({"dtype": "float32"} if self._is_single else {}) | self._settings
+        if ledger.starts:
+            arms: Iterable[Arm] = [None] if self._is_shared else range(len(self._met))
+            starts = [in_full(ledger.starts.get(arm, prior(self._lam)), width) for arm in arms]
+            settings |= {f"initial_{name}": np.array([start[name] for start in starts]) for name in ("V", "b")}
+        if self._is_shared:
+            return settings
+        places = {label: place for place, label in enumerate(dict.fromkeys(self._met))}
+        if "theta_star" in settings and settings["theta_star"].size == len(places) * width:
+            settings["theta_star"] = settings["theta_star"].reshape(-1, width)[[places[label] for label in self._met]]
+        return settings | {"arms": len(self._met)}
+
+    def _unshown(self) -> str | None:
+        held, ended = self._ledger.decisions, sum(ledger.decisions for ledger in self._earlier)
+        if held >= ended:
+            return None
+        return (
+            f"only {held:,} of the model's {held + ended:,} predictions are in this run. "
+            "The others came before it was fitted anew on other data."
+        )
+
+
+@lru_cache(maxsize=4)
+def _axes(d: int, length: float) -> list[Any]:
+    return list(length * np.eye(d))
 
 
 def rows(matrix: Any, dtype: Any = None) -> Any:
     """A dense copy of an array, a data frame or a scipy matrix."""
     return np.array(matrix.toarray() if hasattr(matrix, "toarray") else matrix, dtype, ndmin=2)
-
-
-def from_upper(triangle: Any) -> Any:
-    return np.triu(triangle) + np.triu(triangle, 1).T
