@@ -87,9 +87,8 @@ class TestMabwiser:
         report = assert_sound(model, "choice", "logged_scores", "logged_theta", judged=13)
         assert (report.rounds, report["logged_scores"].rounds_judged) == (20, 17)
         model.fit(ARMS, [1, 2, 3], CONTEXTS[10:13])
-        report = lc.testing.assert_trace(model, "logged_W")
-        assert (report.rounds, report.status) == (3, "inconclusive")
-        assert "fitted anew" in report.notes[0]
+        assert "fitted anew" in assert_sound(model, "logged_W").notes[0]
+        assert model.audit().rounds == 3
 
     def test_a_new_arm(self, make):
         model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=1))
@@ -120,6 +119,7 @@ class TestMabwiser:
         model._imp.arm_to_model[next(arm for arm in arms if arm != arms[-1])].Xty[0] += 1e-4
         model.partial_fit(arms, PAYOFFS[:, 0], CONTEXTS)
         assert "logged_b" in violated(model.audit(diagnose=False))
+        assert predicted or "logged_b" in violated(lc.audit(model.trace(), diagnose=False))
 
     @pytest.mark.parametrize(("lam", "status"), [(1, "pass"), (0.1, "fail")])
     def test_a_prediction_in_float32_is_judged(self, make, lam, status):
@@ -130,14 +130,17 @@ class TestMabwiser:
         report = model.audit(diagnose=False)
         assert (report.status, report.choices.judged, report.trace.settings.dtype) == (status, ROUNDS, "float32")
 
-    def test_a_sliding_window_shows_too_little(self, make):
+    @pytest.mark.parametrize(("wrong", "status"), [(None, "pass"), (10, "fail")])
+    def test_a_sliding_window_is_many_runs(self, make, wrong, status):
         model, played = lc.adapters.wrap(make(alpha=0.7, l2_lambda=1)), ARMS * 2
         for t in range(6, 20):
             model.fit(played[-6:], PAYOFFS[t - 6 : t, 0], CONTEXTS[t - 6 : t])
+            model._imp.arm_to_model["red"].beta += t == wrong
             played = [*played, model.predict(CONTEXTS[[t]])]
-        for report in (model.audit(), lc.audit(model.trace())):
-            assert report.status == "inconclusive"
-            assert "1 of the model's 14 predictions" in report.summary
+        assert model.audit(diagnose=False).status == status
+        last = lc.audit(model.trace())
+        assert last.status == "inconclusive"
+        assert "1 of the model's 14 predictions" in last.summary
 
     def test_a_fit_on_other_data_erases_no_fault(self, make):
         model = lc.adapters.wrap(make(alpha=0.7, l2_lambda=0.5))

@@ -77,12 +77,11 @@ class _Mab(Wrapped):
 
     def predict(self, contexts: Any = None) -> Any:
         chosen = self._model.predict(contexts)
-        names = chosen if isinstance(chosen, list) else [chosen]  # a single context's result comes without a list
-        features, scores = self._contexts(contexts, len(names)), None
+        labels = chosen if isinstance(chosen, list) else [chosen]  # a single context's result comes without a list
+        features, scores = self._contexts(contexts, len(labels)), None
         if self._is_linucb:  # predict_expectations() would move the model's random numbers on
             scores = np.array([self._regression(label).predict(features) for label in self._arms], float).T
-        labels = dict(zip(np.array(self._model.arms).tolist(), self._model.arms, strict=True))  # it returns 1 as "1"
-        self._predicted(features, [[labels.get(name)] for name in names], scores)
+        self._predicted(features, [[label] for label in labels], scores)
         return chosen
 
     def predict_expectations(self, contexts: Any = None) -> Any:

@@ -87,7 +87,7 @@ class Wrapped(ABC):
 
     def trace(self) -> Trace:
         """The run so far. Each prediction is a round. So is each row learned without one, and it is `forced`."""
-        return next(self._traces(self._ledger))
+        return next(self._traces(self._ledger, unshown=self._unshown()))
 
     def audit(self, arithmetic: str = "auto", **options: Any) -> Report:
         """`linucb_check.audit` of the run so far. If that finds no fault, what one trace cannot hold is audited too."""
@@ -216,21 +216,25 @@ class Wrapped(ABC):
 
     def _learned(self, updates: list[Update]) -> None:
         """Call this once the model has made them."""
-        self._ledger.events += updates
-        for arm in dict.fromkeys(update.arm for update in updates):
-            self._ledger.read(arm, self._state(None if arm is None else self._met[arm]))
+        last = {update.arm: update for update in updates}
+        for update in updates:
+            self._ledger.events.append(update)
+            if last[arm := update.arm] is update:
+                self._ledger.read(arm, self._state(None if arm is None else self._met[arm]))
 
     def _every_trace(self) -> Iterator[Trace]:
         """Each arm is read once more, since an update or a decay may have reached one that it should not have."""
         now = (Reading(arm, self._state(label)) for label, arm in self._regressions().items())
         changed = [reading for reading in now if not is_same(reading.state, self._ledger.latest.get(reading.arm))]
-        yield from self._traces(self._ledger, changed)
+        also = f"The predictions made before the last fit ({self._ended:,}) are audited too, in runs of their own."
+        yield from self._traces(self._ledger, changed, (also,) * bool(self._earlier))
         for ledger in self._earlier:
             yield from self._traces(ledger, notes=("This is the run that a later fit on other data ended.",))
 
-    def _traces(self, ledger: Ledger, closing: Sequence[Reading] = (), notes: tuple[str, ...] = ()) -> Iterator[Trace]:
+    def _traces(
+        self, ledger: Ledger, closing: Sequence[Reading] = (), notes: tuple[str, ...] = (), unshown: str | None = None
+    ) -> Iterator[Trace]:
         """The run; and then, if its rounds have no room for them, its states and the order of its rankings."""
-        unshown = self._unshown() if ledger is self._ledger else None
         ledger = self._as_arrays(replace(ledger, events=[*ledger.events, *closing]))
         first = next((event for event in ledger.events if not isinstance(event, Reading)), None)
         if first is None:
@@ -261,13 +265,18 @@ class Wrapped(ABC):
             settings["theta_star"] = settings["theta_star"].reshape(-1, width)[[places[label] for label in self._met]]
         return settings | {"arms": len(self._met)}
 
+    @property
+    def _ended(self) -> int:
+        """How many predictions the earlier runs have."""
+        return sum(ledger.decisions for ledger in self._earlier)
+
     def _unshown(self) -> str | None:
-        held, ended = self._ledger.decisions, sum(ledger.decisions for ledger in self._earlier)
+        held, ended = self._ledger.decisions, self._ended
         if held >= ended:
             return None
         return (
             f"only {held:,} of the model's {held + ended:,} predictions are in this run. "
-            "The others came before it was fitted anew on other data."
+            "The others came before it was fitted anew on other data, and the wrapper's audit() judges them too."
         )
 
 
