@@ -7,12 +7,13 @@ added until V changes little between them, except where the wear is too small to
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from linucb_check.allowance.rule import EPSILON, FLOOR, known, printing_errors
 from linucb_check.allowance.sizes import Sizes, along_lanes
-from linucb_check.allowance.wear import MARGIN, Wear, ageing, diagonal, radius_share, rough_inverse, score_errors
+from linucb_check.allowance.wear import LARGE, MARGIN, Wear, ageing, diagonal, radius_share, rough_inverse, score_errors
 from linucb_check.arithmetic.fading import faded_sums
 from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats
 from linucb_check.model.block import Block
@@ -64,6 +65,7 @@ class Ageing:
     def _tie_knots(self) -> None:
         block, past = self._block, self._past
         doubled = np.flatnonzero(np.frexp(block.changes_so_far)[0] == 0.5)
+        doubled = doubled[block.changes_so_far[doubled] >= (block.d if block.d > LARGE else 0)]
         knots = np.unique(np.r_[block.starts[:-1], block.starts[1:] - 1, block.next_states, doubled])
         grams = rough_grams(block, knots)
         rows, (i, j) = self.sizes.rows.T.astype(self._dtype, order="C"), self._watched
@@ -115,8 +117,8 @@ class Ageing:
         V, roundings, (kept, left) = grams[:, :-1, :-1], sizes.roundings[knots], self._forgetting()
         steps, surviving = np.zeros_like(V), kept * roundings[:-1]
         moved = V[1:] - V[:-1] * (kept - 2 * left)[:, None, None]
-        steps[1:] = ageing(W[:-1], moved, V[1:], surviving, roundings[1:] - surviving)
         is_first = knots == block.starts[lanes]
+        steps[1:] = ageing(W[:-1], moved, V[1:], surviving, roundings[1:] - surviving)
         steps[is_first] = self._past.aged
         if block.leading.keeps is None:
             aged = along_lanes(np.add, steps, lanes, np.zeros(1))
@@ -142,8 +144,12 @@ class Ageing:
         renewed = np.minimum(1 - kept + left, 1)[wide]
         self._growth = np.ones(len(self._knots))  # V stays below this multiple of the knot's
         self._growth[wide] += change + renewed * d
-        matters = wear.spread(wear.W[wide], wide + 1) > FLOOR[self._dtype] / (4 * MARGIN)
-        coarse = (change > np.sqrt(d + 4) / 4) & (matters | ((self._dtype != "float64") & (renewed < 0.5)))
+        # The spread adds up all directions, which overstates the worst of many.
+        spread = wear.spread(wear.W[wide], wide + 1) / (np.sqrt(d) if d > LARGE else 1)
+        matters = spread > FLOOR[self._dtype] / (4 * MARGIN)
+        coarse = (change > np.sqrt(d + 4) / (1 if d > LARGE else 4)) & (
+            matters | ((self._dtype != "float64") & (renewed < 0.5))
+        )
         coarse = wide[coarse | (matters & (renewed > 0.5) & (gaps[wide] > _CLOSEST))]
         return np.setdiff1d(self._knots[coarse] + (_QUARTERS * gaps[coarse]).astype(np.intp), self._knots)
 
@@ -194,22 +200,22 @@ class Ageing:
 
     @cached_property
     def score_errors(self) -> tuple[FloatArray, FloatArray]:
+        return self.score_errors_in(slice(None))
+
+    def score_errors_in(self, rounds: Any) -> tuple[FloatArray, FloatArray]:
         """(K, rounds): the errors of ⟨θ̂, a⟩ and √(aᵀWa) in the state that the learner held."""
-        block, wear = self._block, self._wear
-        actions = np.broadcast_to(block.offers.floats, block.batch.actions.shape)
-        states, forms = (
-            block.states_before("held", slice(None)),
-            np.empty((2, block.lanes, block.lane_width, block.size)),
-        )
+        block, wear, states = self._block, self._wear, self._block.states_before("held", rounds)
+        actions = np.broadcast_to(block.offers.floats, block.batch.actions.shape)[rounds]
+        forms = np.empty((2, block.lanes, block.lane_width, len(actions)))
         for lane, knots in enumerate(self._knot_of[states]):
             edges = np.flatnonzero(np.diff(knots, prepend=-1, append=-1)).tolist()
             for first, stop in pairwise(edges):
                 found = wear.forms(knots[first], block.by_lane(actions)[first:stop, lane].reshape(-1, block.d))
                 forms[:, lane, :, first:stop] = np.reshape(found, (2, stop - first, -1)).mT
-        u, u_error = forms.reshape(2, -1, block.size)
+        u, u_error = forms.reshape(2, -1, len(actions))
         in_estimate, in_width = score_errors(u, u_error, self._pull(states))
         if block.settings.radius_rule == "theorem":
-            in_width += self.radius_share * known(np.sqrt(u))
+            in_width += self.radius_share[rounds] * known(np.sqrt(u))
         if (digits := block.settings.printed_digits) is not None:
             blur, knots = printing_errors(actions, digits), self._knot_of[states].T
             theta, roots = abs(np.vecdot(wear.W, wear.b[:, None])), np.sqrt(diagonal(wear.W))

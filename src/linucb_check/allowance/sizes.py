@@ -140,6 +140,9 @@ def along_lanes(function: np.ufunc, values: FloatArray, lanes: Indices, first: F
     starts = np.flatnonzero(np.diff(lanes, prepend=-1))
     values[starts] = function(values[starts], first)
     for start, stop in zip(starts.tolist(), [*starts[1:].tolist(), len(lanes)], strict=True):
-        if stop > start + 1:
+        if values[0].size > 64 * (stop - start):  # numpy accumulates entry by entry, which is slow for a few matrices
+            for k in range(start + 1, stop):
+                function(values[k - 1], values[k], out=values[k])
+        elif stop > start + 1:
             function.accumulate(values[start:stop], out=values[start:stop])
     return values

@@ -11,13 +11,20 @@ from typing import Any
 import numpy as np
 
 from linucb_check.allowance.rule import CAP, known
+from linucb_check.arithmetic import triangular
 from linucb_check.arithmetic.floats import FloatArray
 
+LARGE = 32  # features, past which the O(d³) of a wear counts
 MARGIN = 8  # the terms below are typical errors, and this many times that is allowed
 
 
 def diagonal(matrices: FloatArray) -> FloatArray:
     return np.einsum("...ii->...i", matrices)
+
+
+def inner(first: FloatArray, second: FloatArray) -> FloatArray:
+    """Σ_ij of their products."""
+    return np.vecdot(first, second).sum(axis=-1)
 
 
 def rough_inverse(V: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -27,17 +34,21 @@ def rough_inverse(V: FloatArray) -> tuple[FloatArray, FloatArray]:
     scaled = V / units
     scaled[~np.isfinite(scaled).all(axis=(1, 2))] = 0
     diagonal(scaled)[:] = 1 + 2.0**-50 * d
+    if d > LARGE and np.isfinite(diagonal(factor := triangular.cholesky(scaled))).all():  # a third of the work
+        root = triangular.inverse(factor) / roots[:, None]
+        return root.mT @ root, 2 * np.log(diagonal(factor) * roots).sum(axis=1)
     return np.linalg.inv(scaled) / units, np.linalg.slogdet(scaled)[1] + 2 * np.log(roots).sum(axis=1)
 
 
 def ageing(W: FloatArray, added: FloatArray, V_after: FloatArray, updates: Any, count: Any) -> FloatArray:
     """The errors of `count` updates of W in place, as errors in V. They stay, and add up like a random walk."""
-    u, uncancelled = abs(np.einsum("sij,sij->s", W, added)), np.vecdot(diagonal(W), diagonal(added))
+    u, uncancelled = abs(inner(W, added)), np.vecdot(diagonal(W), diagonal(added))
     steps = np.maximum(count, 1) + u
     # One update that takes most of W away is no step of a walk: it counts whole.
     weight = np.maximum(2 * (np.sqrt(updates + count + 0.5) - np.sqrt(updates + 0.5)), (u / steps) ** 2)
     weight *= 1 + np.sqrt(u) * np.sqrt(abs(uncancelled)) / steps  # W·aaᵀ·W, multiplied out as printed, also cancels
-    return (V_after * (diagonal(W) * weight[:, None])[:, None]) @ V_after
+    half = V_after * np.sqrt(abs(diagonal(W) * weight[:, None]))[:, None]
+    return half @ half.mT
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,8 @@ class Wear:
     def N(self) -> FloatArray:
         N = self._factorised.copy()
         largest = diagonal(self.V).max(axis=1, keepdims=True)
-        norm = largest * np.linalg.norm(self.V / largest[:, None], axis=1).max(axis=1, keepdims=True)
+        scaled = self.V * (1 / largest[:, None])
+        norm = largest * np.sqrt(np.vecdot(scaled, scaled).max(axis=1, keepdims=True))
         diagonal(N)[:] += self.epsilon * norm  # a pseudo-inverse does not
         return N
 
@@ -89,8 +101,8 @@ class Wear:
 
     def spread(self, W: FloatArray, states: Any = slice(None)) -> FloatArray:
         """At least aᵀPa/aᵀWa for every a, were the inverse of those `states` this one."""
-        stored = self.epsilon * np.vecdot(diagonal(W), diagonal(self.V[states]))
-        return np.einsum("sij,sij->s", W, self.N[states]) + stored
+        stored = self.epsilon * np.vecdot(diagonal(W), diagonal(self.V)[states])
+        return inner(W, self.N[states]) + stored
 
     @cached_property
     def pull(self) -> FloatArray:
@@ -111,13 +123,14 @@ class Wear:
     @cached_property
     def logdet_error(self) -> FloatArray:
         """That of the determinant, relatively, which the cap limits; and that of holding or summing its logarithm."""
-        of_det = np.minimum(MARGIN * np.einsum("sij,sij->s", self.W, self._factorised), CAP)
+        of_det = np.minimum(MARGIN * inner(self.W, self._factorised), CAP)
         return known(of_det + MARGIN * self.summing * abs(self.logdet))
 
     def forms(self, states: Any, actions: FloatArray) -> tuple[FloatArray, FloatArray]:
         """aᵀWa and aᵀPa for the rows of `actions`."""
-        u, error = (abs(np.einsum("...d,...d->...", actions @ M[states], actions)) for M in (self.W, self.P))
-        return u, error
+        gains, N = actions @ self.W[states], self.N[states]
+        stored = self.epsilon * (actions**2 @ diagonal(self.W)[states][..., None])[..., 0]
+        return abs(np.vecdot(gains, actions)), abs(np.vecdot(gains @ N, gains) + stored)
 
 
 def score_errors(u: FloatArray, u_error: FloatArray, pull: FloatArray) -> tuple[FloatArray, FloatArray]:

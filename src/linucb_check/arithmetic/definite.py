@@ -32,7 +32,7 @@ def _certified(arithmetic: Batched[A], matrix: NDArray[Any], vector: NDArray[Any
     roots = np.sqrt(rough.diagonal())
     eta = gamma(4, arithmetic.unit) * max(1, (abs(rough) / np.outer(roots, roots)).max())
     proof = Certificate(arithmetic, Measurements.of(arithmetic, gram, proposal, proposal.inverse), eta)
-    if not (proof.certified.all() and in_range(vector[None], (nearest_floats(vector[None]) ** 2).sum(axis=1)).all()):
+    if not (proof.certified.all() and in_range(vector[None]).all()):
         return None
     found = arithmetic.approximate(form(arithmetic, proposal.inverse, arithmetic.lift(vector[:, None])))
     return Fraction(found.item()) * Fraction(33, 32)  # (u) puts the true form within 1% of it

@@ -25,8 +25,10 @@ def gamma(operations: float, unit: float) -> float:
     return 1.01 * operations * unit
 
 
-def in_range(vectors: NDArray[Any], squared_norms: FloatArray) -> NDArray[np.bool_]:
+def in_range(vectors: NDArray[Any], squared_norms: FloatArray | None = None) -> NDArray[np.bool_]:
     """Which vectors (last axis) are exactly zero or of a size that the float bounds cover."""
+    if squared_norms is None:
+        squared_norms = (nearest_floats(vectors) ** 2).sum(axis=-1)
     covered = (squared_norms >= SMALLEST) & (squared_norms <= LARGEST)
     if not covered.all():
         covered[~covered] = (vectors[~covered] == 0).all(axis=-1)

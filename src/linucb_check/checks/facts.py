@@ -9,6 +9,7 @@ import numpy as np
 from linucb_check.allowance.ageing import Ageing
 from linucb_check.allowance.rule import Tolerance
 from linucb_check.allowance.steps import Steps
+from linucb_check.arithmetic.gram import Gram
 from linucb_check.model.block import Block
 from linucb_check.model.isotropy import Isotropy
 from linucb_check.trace.batch import Flags, Numbers
@@ -41,8 +42,8 @@ class Facts:
         # The rounds up to which every offer is known, so that the regret can be summed.
         self.offered_so_far: Flags = np.logical_and.accumulate(self.batch.offered)
         if previous is None:
-            star = () if block.theta_star is None else block.theta_star.flat
-            self.star_squared: Fraction = sum((Fraction(x) ** 2 for x in star), Fraction(0))
+            star = Gram.of(np.zeros((1, 1)) if block.theta_star is None else block.theta_star.reshape(-1, 1))
+            self.star_squared: Fraction = Fraction(star.integers.item(), star.scale.item() ** 2)
         else:
             self.star_squared = previous.star_squared
             self.offered_so_far &= previous.offered_so_far[-1]

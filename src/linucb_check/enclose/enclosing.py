@@ -10,6 +10,7 @@ from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.enclose.enclosures import Enclosures, freshnesses, state_names, states_used
 from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated
 from linucb_check.enclose.in_batch import InBatch
+from linucb_check.enclose.in_stretches import InStretches, suits
 from linucb_check.enclose.ladder import RUNGS, BatchedRung, Ladder, Rung, climb
 from linucb_check.model.block import Block
 from linucb_check.trace.batch import Flags, Indices
@@ -66,6 +67,9 @@ class Enclosed:
         self.errors = {identity: np.full(block.size, np.inf) for identity in identities}
         self.refuted = {identity: np.zeros(block.size, bool) for identity in identities}
         every, steps = np.arange(block.size), [partial(self._in_batch, rung, block) for rung in ladder.batched]
+        self.began_bordered = ladder.bordered and suits(block)
+        self._bordered = np.full(block.size, self.began_bordered)  # the rounds with no elimination of their own
+        steps[:0] = [partial(self._in_stretches, block)] * self.began_bordered
         steps += [partial(self._in_balls, fine)] * ladder.has_balls
         with np.errstate(all="ignore"):
             np.setbufsize(_BUFFER)
@@ -87,7 +91,18 @@ class Enclosed:
             accepted &= error <= ACCEPTED_ERROR
         return accepted
 
+    def sharpen(self, fine: FineValues, rounds: Indices) -> None:
+        """Narrow those rounds by a fresh elimination in floats, unless they have had one."""
+        if len(rounds := rounds[self._bordered[rounds]]):
+            self._in_batch(fine.ladder.batched[0], fine.block, rounds)
+
+    def _in_stretches(self, block: Block, rounds: Indices) -> Flags:
+        stretches = InStretches(block)
+        stretches.narrow(self.enclosures)
+        return self._record(stretches.eliminated(), block, rounds, stretches.certified_rounds)
+
     def _in_batch(self, rung: BatchedRung, block: Block, rounds: Indices) -> Flags:
+        self._bordered[rounds] = False
         batch = InBatch(rung.arithmetic, rung.propose, block, rounds)
         batch.narrow(self.enclosures)
         self.reached(rung.name, rounds)

@@ -1,13 +1,18 @@
 """Float intervals around everything that the checks read from a block."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from linucb_check.arithmetic.certificate import TO_FLOAT
 from linucb_check.arithmetic.comparison import Num
+from linucb_check.arithmetic.floats import SAFETY
 from linucb_check.arithmetic.interval import Interval
-from linucb_check.model.block import Block, Freshness
-from linucb_check.trace.batch import Indices
+from linucb_check.enclose.identities import Near
+from linucb_check.model.block import Block, Freshness, Made
+from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.kind import Kind
 
 # `log_ratio` is log(det V/λ^d), and `squared_error` is ‖θ̂ − θ*‖² in the V norm. `gain` is the w·u of the update that
 # made the state; it is asked for only where a block is not plain.
@@ -55,6 +60,10 @@ def states_used(block: Block, rounds: Indices) -> Indices:
     return np.flatnonzero(used)
 
 
+def _or_unknown(found: Interval, certified: Flags) -> Interval:
+    return found if certified.all() else found.where(certified, Interval.unknown(()))
+
+
 class Enclosures:
     """A `TrueValues` of intervals. Finer arithmetic narrows the entries that coarser arithmetic left wide."""
 
@@ -81,6 +90,27 @@ class Enclosures:
     def narrow_scores(self, freshness: Freshness, rounds: Indices, estimate: Interval, width: Interval) -> None:
         self._narrow(f"{freshness} estimate", self._rounds, rounds, estimate)
         self._narrow(f"{freshness} width", self._rounds, rounds, width)
+
+    # From a rung, whose results hold only where they are certified
+
+    def take_states(
+        self, block: Block, states: Indices, found: Mapping[StateValue, Interval], certified: Flags
+    ) -> None:
+        # V = λI, and the ratio is 1 by definition
+        untouched = (block.updates_held[states] == 0) & Kind.declared(block.settings).keeps_lam
+        for name, interval in found.items():
+            known = interval.where(~untouched, 0) if name == "log_ratio" else interval
+            self.narrow_states(name, states, _or_unknown(known, certified))
+
+    def take_gains(self, made: Made, gains: Near[Any], certified_rounds: Flags) -> None:
+        gain = gains.arithmetic.approximate(gains.value)
+        # (U) A weight may be so small that the product underflows.
+        found = Interval.around(gain, gain * (SAFETY * gains.error + TO_FLOAT) + 2.0**-800)
+        found = _or_unknown(found, certified_rounds[made.owners])
+        self.narrow_states("gain", made.states[made.is_update], found[made.is_update])
+
+    def take_scores(self, freshness: Freshness, rounds: Indices, scores: Sequence[Interval], certified: Flags) -> None:
+        self.narrow_scores(freshness, rounds, *(_or_unknown(part, certified) for part in scores))
 
     def narrow_offers(self, block: Block) -> None:
         """By what needs no elimination."""

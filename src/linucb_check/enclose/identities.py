@@ -2,11 +2,36 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
-from linucb_check.arithmetic.floats import FloatArray
+import numpy as np
+
+from linucb_check.arithmetic.elimination import A, Batched
+from linucb_check.arithmetic.floats import SAFETY, FloatArray
 
 ACCEPTED_ERROR = 1e-6  # a round whose identities are not proved this closely moves to finer arithmetic
+
+
+@dataclass(frozen=True)
+class Near(Generic[A]):
+    """A positive number within a relative `error` of `value`."""
+
+    value: A
+    error: FloatArray
+    arithmetic: Batched[A]
+
+    def __mul__(self, other: "Near[A]") -> "Near[A]":
+        error = self.error + other.error + self.error * other.error + 2 * self.arithmetic.unit
+        return Near(self.value * other.value, error, self.arithmetic)
+
+    def __radd__(self, constant: int) -> "Near[A]":
+        total = self.value + self.arithmetic.lift(np.full(1, float(constant)))
+        return Near(total, self.error + 2 * self.arithmetic.unit, self.arithmetic)
+
+    def mismatch(self, other: "Near[A]") -> FloatArray:
+        rough = self.arithmetic.approximate
+        seen = abs(rough(self.value - other.value) / rough(other.value))
+        return SAFETY * (seen + self.error + other.error + 3 * self.arithmetic.unit)
 
 
 @dataclass(frozen=True)

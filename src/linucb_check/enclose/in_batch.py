@@ -1,13 +1,12 @@
 """Enclose many rounds at once in floats or pairs: propose an inverse for each state, and certify it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Generic
 
 import numpy as np
 
 from linucb_check.arithmetic.certificate import (
-    TO_FLOAT,
     Certificate,
     Measurements,
     Proposer,
@@ -16,37 +15,14 @@ from linucb_check.arithmetic.certificate import (
     weighted_size,
 )
 from linucb_check.arithmetic.elimination import A, Batched
-from linucb_check.arithmetic.floats import SAFETY, SMALLEST, FloatArray, in_range, nearest_floats
+from linucb_check.arithmetic.floats import SMALLEST, FloatArray, in_range
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.enclose.enclosures import LOGGED_ARRAYS, Enclosures, StateValue, freshnesses, states_used
-from linucb_check.enclose.identities import Eliminated
+from linucb_check.enclose.identities import Eliminated, Near
 from linucb_check.enclose.queries import Queries
 from linucb_check.model.block import Block
 from linucb_check.model.prefix_sums import gram_errors, rounded_grams
-from linucb_check.trace.batch import Flags, Indices, Numbers
-from linucb_check.trace.kind import Kind
-
-
-@dataclass(frozen=True)
-class _Near(Generic[A]):
-    """A positive number within a relative `error` of `value`."""
-
-    value: A
-    error: FloatArray
-    arithmetic: Batched[A]
-
-    def __mul__(self, other: "_Near[A]") -> "_Near[A]":
-        error = self.error + other.error + self.error * other.error + 2 * self.arithmetic.unit
-        return _Near(self.value * other.value, error, self.arithmetic)
-
-    def __radd__(self, constant: int) -> "_Near[A]":
-        total = self.value + self.arithmetic.lift(np.full(1, float(constant)))
-        return _Near(total, self.error + 2 * self.arithmetic.unit, self.arithmetic)
-
-    def mismatch(self, other: "_Near[A]") -> FloatArray:
-        rough = self.arithmetic.approximate
-        seen = abs(rough(self.value - other.value) / rough(other.value))
-        return SAFETY * (seen + self.error + other.error + 3 * self.arithmetic.unit)
+from linucb_check.trace.batch import Flags, Indices
 
 
 class InBatch(Generic[A]):
@@ -92,72 +68,50 @@ class InBatch(Generic[A]):
         block = self._block
         if reward_squares.min() >= SMALLEST:
             return reward_squares
-        at_anchor = [anchor.is_rewarded for anchor in block.anchors]
-        rewards = block.lane_sums((block.rows[:, -1] != 0).astype(float), at_anchor, fading=False)
-        is_tiny = (rewards[self._states] > 0) & (reward_squares < SMALLEST)
+        is_tiny = block.is_rewarded[self._states] & (reward_squares < SMALLEST)
         return np.where(is_tiny, SMALLEST if block.is_faded else np.nan, reward_squares)
 
     def _in_range(self) -> Flags:
         """(U) The states whose θ* and last action make underflow negligible. A plain block's are among its offers."""
         block, covered = self._block, np.ones(len(self._states), bool)
         if block.theta_star is not None:
-            covered &= _in_range(block.theta_star).all()
+            covered &= in_range(block.theta_star).all()
         if not block.is_plain:
-            covered &= _in_range(block.rows[self._states, :-1])
+            covered &= in_range(block.rows[self._states, :-1])
         return covered
 
     @cached_property
     def certified_rounds(self) -> Flags:
-        block, rounds, made = self._block, self._rounds, self._made
-        certified = block.offers.covered[rounds]
-        if self._certified.all():
-            return certified
-        used = [queries.states.reshape(block.lanes, -1) for queries in self._queries.values()]
-        used += [block.states_after(rounds), block.held_after[None, rounds]]
-        both = self._certified[self._position[made.states]] & self._certified[self._position[made.earlier]]
-        return (
-            certified
-            & self._certified[self._position[np.concatenate(used)]].all(axis=0)
-            & made.by_round(np.logical_and, both)
-        )
+        certified = np.ones(len(self._block.rows), bool)
+        certified[self._states] = self._certified
+        return self._block.rounds_within(certified, self._rounds) & self._block.offers.covered[self._rounds]
 
     @cached_property
-    def _gains(self) -> _Near[A]:
+    def _gains(self) -> Near[A]:
         """Of each state that was made."""
         arithmetic, block, made = self._arithmetic, self._block, self._made
         earlier = self._position[made.earlier]
         if block.is_plain:
             u = self._queries["fresh"].played[block.lane[self._rounds] * len(self._rounds) + made.owners]
-            return _Near(u, self._proof.omega[earlier], arithmetic)
+            return Near(u, self._proof.omega[earlier], arithmetic)
         u = arithmetic.join(self._next_forms, -1)[earlier]
         u[~made.is_update] = 0
         weights = arithmetic.lift(block.leading.factors("weights")[made.states])
-        return _Near(u, self._proof.omega[earlier], arithmetic) * _Near(
-            weights, np.full(1, arithmetic.unit), arithmetic
-        )
+        return Near(u, self._proof.omega[earlier], arithmetic) * Near(weights, np.full(1, arithmetic.unit), arithmetic)
 
     def narrow(self, enclosures: Enclosures) -> None:
         block, proof = self._block, self._proof
-        # V = λI, and the ratio is 1 by definition
-        untouched = (block.updates_held == 0) & Kind.declared(block.settings).keeps_lam
-        found: dict[StateValue, Interval] = {
-            "log_ratio": proof.log_det(block.first_determinant).where(~untouched[self._states], 0)
-        }
+        found: dict[StateValue, Interval] = {"log_ratio": proof.log_det(block.first_determinant)}
         if self._distances:
             found["squared_error"] = proof.squared_distance(*np.concatenate(self._distances, axis=-1))
         found |= {name: proof.entries(name, np.concatenate(parts, axis=-1)) for name, parts in self._logged.items()}
-        for name, interval in found.items():
-            enclosures.narrow_states(name, self._states, _or_unknown(interval, self._certified))
+        enclosures.take_states(block, self._states, found, self._certified)
         if not block.is_plain:
-            updates, gain = self._made.is_update, self._arithmetic.approximate(self._gains.value)
-            # (U) A weight may be so small that the product underflows.
-            gains = Interval.around(gain, gain * (SAFETY * self._gains.error + TO_FLOAT) + 2.0**-800)
-            gains = _or_unknown(gains, self.certified_rounds[self._made.owners])
-            enclosures.narrow_states("gain", self._made.states[updates], gains[updates])
+            enclosures.take_gains(self._made, self._gains, self.certified_rounds)
         for freshness, queries in self._queries.items():
             scores = proof.scores(queries.estimate, queries.variance, self._position[queries.states])
-            by_round = (_or_unknown(x.reshape(-1, len(self._rounds)), self.certified_rounds) for x in scores)
-            enclosures.narrow_scores(freshness, self._rounds, *by_round)
+            by_round = [x.reshape(-1, len(self._rounds)) for x in scores]
+            enclosures.take_scores(freshness, self._rounds, by_round, self.certified_rounds)
 
     def eliminated(self) -> Eliminated:
         """Meaningful in `certified_rounds` only."""
@@ -165,9 +119,9 @@ class InBatch(Generic[A]):
         after, before = self._position[self._made.states], self._position[self._made.earlier]
         product, exponent = scaled_product(arithmetic, proof.measured.pivots)
 
-        def determinant(mantissa: A, power: Indices, error: FloatArray, states: Indices) -> _Near[A]:
+        def determinant(mantissa: A, power: Indices, error: FloatArray, states: Indices) -> Near[A]:
             scaled = arithmetic.scale(mantissa[states], (power[states] - proof.exponent[after]).astype(np.int32))
-            return _Near(scaled, error[states], arithmetic)
+            return Near(scaled, error[states], arithmetic)
 
         nonzero = (abs(arithmetic.approximate(proof.measured.pivots)) > 0).sum(axis=0)
         return Eliminated(
@@ -177,13 +131,5 @@ class InBatch(Generic[A]):
             det=determinant(proof.det, proof.exponent, proof.det_error, after),
             det_before=determinant(proof.det, proof.exponent, proof.det_error, before),
             gain=self._gains,
-            mismatch=_Near.mismatch,
+            mismatch=Near.mismatch,
         )
-
-
-def _in_range(vectors: Numbers) -> Flags:
-    return in_range(vectors, (nearest_floats(vectors) ** 2).sum(axis=1))
-
-
-def _or_unknown(found: Interval, certified: Flags) -> Interval:
-    return found if certified.all() else found.where(certified, Interval.unknown(()))

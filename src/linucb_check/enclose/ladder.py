@@ -28,6 +28,7 @@ class Ladder:
     digits: int | None = None  # then mpmath at these digits, and no further
     exact: bool = False  # or balls of ample precision and exact arithmetic
     always_exact: bool = False  # prove every identity as an equality; `batched` only encloses
+    bordered: bool = False  # before `batched`, try the bordered elimination where it suits
 
     @property
     def has_balls(self) -> bool:
@@ -44,7 +45,7 @@ class Ladder:
 def ladder_for(arithmetic: str, digits: int | None = None) -> Ladder:
     floats, pairs = BatchedRung("float", Floats()), BatchedRung("precise", Pairs())
     return {
-        "auto": Ladder((floats, pairs), exact=True),
+        "auto": Ladder((floats, pairs), exact=True, bordered=True),
         "float": Ladder((floats,)),
         "precise": Ladder((pairs,), PAIR_DIGITS) if digits is None else Ladder((), digits),
         "exact": Ladder((floats, pairs), exact=True, always_exact=True),

@@ -81,10 +81,16 @@ class BlockAudit:
         """In balls, but for the running sums, which would mean going over every earlier round."""
         return Quantities(self.facts, self.fine.balls, BorrowedHistory(self.q, self.fine.balls.field), rounds)
 
+    def _sharpened(self, rounds: Indices) -> Quantities:
+        self.enclosed.sharpen(self.fine, rounds)
+        return Quantities(self.facts, self.enclosed.enclosures, BorrowedHistory(self.q), rounds)
+
     def finer(self, claim: Claim) -> Iterator[Attempt]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
         if claim.quick:
             yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
+        if self.enclosed.began_bordered:
+            yield "float", self._sharpened
         if self.ladder.has_balls and claim.long_sum:
             yield "precise", self.with_borrowed_sums
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):

@@ -55,15 +55,15 @@ class IntervalHistory:
 
 
 class BorrowedHistory:
-    """For balls: the sums as the intervals have them. That is enough when some other quantity was the wide one."""
+    """The sums as the intervals have them, perhaps in balls. That is enough when another quantity was the wide one."""
 
-    def __init__(self, in_intervals: Quantities, field: Any) -> None:
+    def __init__(self, in_intervals: Quantities, field: Any = None) -> None:
         self._field = field
         self._in_intervals, self.accepted = in_intervals, in_intervals.history.accepted
 
     def running(self, quantity: Running, q: Quantities) -> Num:
         values = self._in_intervals.history.running(quantity, self._in_intervals)[q.rounds]
-        return self._field.enclosing(values)
+        return values if self._field is None else self._field.enclosing(values)
 
 
 @dataclass

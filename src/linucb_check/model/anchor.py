@@ -1,40 +1,83 @@
 """A lane at the start of a block: its Gram matrix [[V, b], [bᵀ, x²]], where x² is Σ w·X² and at least bᵀV⁻¹b.
 
 It is exact until a discount, which would make its numbers longer in every round. From then on it is carried in float
-pairs with a count of their roundings, and finer arithmetic reads the run again.
+pairs with a count of their roundings, and finer arithmetic reads the run again. A large one is summed in floats, and
+its exact sums are put off until they are asked for or their rows fill too much memory.
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, cast
 
 import numpy as np
 
 from linucb_check.arithmetic.elimination import A, Batched
 from linucb_check.arithmetic.fading import faded_sums
-from linucb_check.arithmetic.floats import nearest_floats
+from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats
 from linucb_check.arithmetic.gram import Gram
 from linucb_check.arithmetic.pairs import Pair, Pairs
-from linucb_check.model.changes import Changes, refill
+from linucb_check.model.changes import Changes, joined, refill
 from linucb_check.trace.batch import Numbers
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.settings import Settings
 
 _CELLS = 1 << 15  # products that stay in the cache
+_LARGE = 32  # features
+_PUT_OFF_CELLS = 1 << 22  # of the rows of all lanes
+_ROWS_IN_A_SUM = 128
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class _PutOff:
+    first: Gram | Callable[[], Gram]
+    changes: tuple[Changes, ...]
+    floats: FloatArray  # of the whole sum
+    roundings: int = 1  # of a term of that
+    rows: int = 0  # since the floats were last rounded from exact sums
+
+    def plus(self, changes: Changes) -> "_PutOff":
+        floats, rough = self.floats, changes.in_floats()
+        for first in range(0, len(changes), _ROWS_IN_A_SUM):
+            floats = rough[first : first + _ROWS_IN_A_SUM].roughly_applied(floats)
+        roundings = max(self.roundings, _ROWS_IN_A_SUM + 5) + len(changes) // _ROWS_IN_A_SUM + 1
+        # (G) needs it exactly symmetric.
+        floats = floats if changes.weights is None else np.triu(floats) + np.triu(floats, 1).T
+        return _PutOff(self.first, (*self.changes, changes), floats, roundings, self.rows + len(changes))
+
+
+@dataclass(eq=False)
 class Anchor:
-    gram: Gram | Pair
+    _gram: Gram | Pair | _PutOff
     changes: int = 0  # so far
     updates: int = 0  # that it holds
     is_rewarded: bool = False  # if not, x² and b are exactly 0
     roundings: float = 0  # of a term of a pair; ∞ after numbers that the bounds do not cover
     _lifted: dict[type, Any] = field(default_factory=dict)
 
+    @property
+    def is_faded(self) -> bool:
+        return isinstance(self._gram, Pair)
+
+    @property
+    def float_roundings(self) -> int:
+        """Of a term of `lifted(Floats())`, beside those of a pair."""
+        return self._gram.roundings if isinstance(self._gram, _PutOff) else 1
+
+    @cached_property
+    def gram(self) -> Gram | Pair:
+        if not isinstance(held := self._gram, _PutOff):
+            return held
+        first = held.first if isinstance(held.first, Gram) else held.first()
+        return (
+            first.plus(Gram.of(rows.rows, rows.weights)) if held.changes and (rows := joined(held.changes)) else first
+        )
+
     def lifted(self, arithmetic: Batched[A]) -> A:
+        if isinstance(self._gram, _PutOff) and isinstance(arithmetic, Floats):
+            return cast(A, self._gram.floats)
         if type(arithmetic) not in self._lifted:
             gram = self.gram
             self._lifted[type(arithmetic)] = (
@@ -56,20 +99,38 @@ class Anchor:
             return self
         weights = changes.factors("weights")
         counts = self.changes + len(changes), self.updates + int((weights > 0).sum() - (weights < 0).sum())
-        if isinstance(self.gram, Gram) and (changes.factors("keeps") == 1).all():
-            gram = self.gram.plus(Gram.of(changes.rows, changes.weights))
-            return Anchor(gram, *counts, gram.integers[-1, -1] != 0)
+        is_rewarded = self.is_rewarded or bool((changes.rows[:, -1] != 0).any())
         with np.errstate(all="ignore"):
-            before = self.lifted(Pairs())
-            roundings = 3 * len(changes) + 64 if is_tame(changes, before.hi) else np.inf
-            is_rewarded = self.is_rewarded or bool((changes.rows[:, -1] != 0).any())
-            return Anchor(_faded(before, changes, refill(settings)), *counts, is_rewarded, self.roundings + roundings)
+            if self.is_faded or (changes.factors("keeps") != 1).any():
+                before = self.lifted(Pairs())
+                roundings = self.roundings + (3 * len(changes) + 64 if is_tame(changes, before.hi) else np.inf)
+                return Anchor(_faded(before, changes, refill(settings)), *counts, is_rewarded, roundings)
+            if (put_off := self._put_off(changes, settings)) is not None:
+                return Anchor(put_off.plus(changes), *counts, is_rewarded)
+        assert isinstance(self.gram, Gram)
+        gram = self.gram.plus(Gram.of(changes.rows, changes.weights))
+        return Anchor(gram, *counts, gram.integers[-1, -1] != 0)
+
+    def _put_off(self, changes: Changes, settings: Settings) -> _PutOff | None:
+        """What the changes can be added to in floats, if anything."""
+        held, width = self._gram, changes.rows.shape[1]
+        if width <= _LARGE or settings.window is not None or not is_tame(changes, np.zeros(1)):
+            return None
+        if not isinstance(held, _PutOff):
+            return _PutOff(cast(Gram, held), (), self.lifted(Floats()))
+        if held.rows * width > max(_PUT_OFF_CELLS // settings.lanes, width**2):
+            return None
+        # Exact sums that were asked for are kept. The floats stay the same, and so does the report.
+        return held if "gram" not in vars(self) else replace(held, first=cast(Gram, self.gram), changes=())
 
 
 def first_anchors(layout: Layout) -> list[Anchor]:
     settings, d = layout.settings, layout.width
     V, b = settings.initial_V, settings.initial_b
-    anchors = [] if layout.first_energies else [Anchor(Gram.ridge(settings.lam_or_one, d))]
+    floats = np.diag(np.append(np.full(d, nearest_floats(np.array(settings.lam_or_one))), 0))
+    anchors = (
+        [] if layout.first_energies else [Anchor(_PutOff(partial(Gram.ridge, settings.lam_or_one, d), (), floats))]
+    )
     for arm, energy in enumerate(layout.first_energies):
         given = np.zeros((d + 1, d + 1), np.result_type(float, *(x for x in (V, b) if x is not None)))
         given[:-1, :-1] = 0 if V is None else V[arm % len(V)]

@@ -14,7 +14,6 @@ import numpy as np
 
 from linucb_check.arithmetic.fading import faded_sums
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
-from linucb_check.arithmetic.gram import Gram
 from linucb_check.model.anchor import Anchor, first_anchors
 from linucb_check.model.changes import Changes, Schedule
 from linucb_check.model.offers import Offers, is_short, with_vertices
@@ -147,6 +146,21 @@ class Block:
         kept = owners >= 0
         return Made(self._made.states[kept], self._made.is_update[kept], owners[kept])
 
+    def rounds_within(self, states: Flags, rounds: Indices) -> Flags:
+        """Which of the rounds see and make only the flagged states."""
+        if states.all():
+            return np.ones(len(rounds), bool)
+        seen = self.states_before("fresh", rounds), self.states_before("held", rounds), self.states_after(rounds)
+        made = self.made_by(rounds)
+        are_made = made.by_round(np.logical_and, states[made.states] & states[made.earlier])
+        return states[np.vstack([*seen, self.held_after[rounds]])].all(axis=0) & are_made
+
+    @cached_property
+    def is_rewarded(self) -> Flags:
+        """In any other state, x² and b are exactly 0."""
+        at_anchor = [anchor.is_rewarded for anchor in self.anchors]
+        return self.lane_sums((self.rows[:, -1] != 0).astype(float), at_anchor, fading=False) > 0
+
     @cached_property
     def held_after(self) -> Indices:
         """The state of the played lane that the learner held after each round."""
@@ -165,7 +179,7 @@ class Block:
     @cached_property
     def is_faded(self) -> bool:
         """Whether a discount has made the exact numbers long."""
-        return self.leading.keeps is not None or not all(isinstance(anchor.gram, Gram) for anchor in self.anchors)
+        return self.leading.keeps is not None or any(anchor.is_faded for anchor in self.anchors)
 
     @cached_property
     def is_short(self) -> bool:

@@ -31,7 +31,8 @@ def roundings(block: Block, size: int) -> int:
 
 def gram_errors(arithmetic: Batched[A], block: Block, states: Indices, diagonal: FloatArray) -> tuple[Any, Any]:
     """(G) The η of each state that `rounded_grams` gave with this diagonal, and the x² to use with it."""
-    eta = gamma(roundings(block, chunk_size(arithmetic.cells, block.d)), arithmetic.unit)
+    at_anchor = max(anchor.float_roundings for anchor in block.anchors) - 1 if isinstance(arithmetic, Floats) else 0
+    eta = gamma(roundings(block, chunk_size(arithmetic.cells, block.d)) + at_anchor, arithmetic.unit)
     if block.is_plain and not block.is_faded:
         return eta, diagonal[-1]
     before = np.array([anchor.lifted(Floats()).diagonal() for anchor in block.anchors])

@@ -55,7 +55,9 @@ class Layout:
         count = np.maximum(own_actions, self.standing_count)
         copied = (own_actions > 0) | (played & (self.actions is not None))  # else the offer is a broadcast view
         cells = np.maximum(np.where(copied, count, 1) * self.features, matrices * self.width**2)
-        return np.maximum(1, np.minimum(np.minimum(BATCH_ACTIONS // count, BATCH_CELLS // cells), BATCH_ROUNDS))
+        # A block costs some d³ whatever its length, so wide rounds may take more memory.
+        most = np.where(matrices, BATCH_CELLS, BATCH_CELLS * np.clip(self.width // 96, 1, 8))
+        return np.maximum(1, np.minimum(np.minimum(BATCH_ACTIONS // count, most // cells), BATCH_ROUNDS))
 
     def recut(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """The same rounds in the longest chunks that fit a batch, wherever the reader happened to cut them."""

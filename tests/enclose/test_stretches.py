@@ -1,0 +1,166 @@
+"""The bordered elimination encloses the exact values, also when its factorisations are spoilt."""
+
+import numpy as np
+import pytest
+from enclose.truth import KINDS, LAYOUTS, make_run, missed, used_share
+from kinds import literal
+from kinds.test_containment_by_kind import numbers
+
+import linucb_check as lc
+from linucb_check.arithmetic import triangular
+from linucb_check.enclose import in_stretches
+from linucb_check.enclose.enclosures import Enclosures
+from linucb_check.enclose.in_batch import InBatch
+from linucb_check.model import anchor
+from linucb_check.model.block import blocks
+from linucb_check.trace import layout
+
+
+@pytest.fixture
+def short(monkeypatch):
+    """Several stretches, blocks and panels, at sizes that Fractions can follow."""
+    for module, name, value in (
+        *((in_stretches, "_LENGTHS", (3, 3)), (in_stretches, "_CELLS", 20), (in_stretches, "_ACTIONS", 6)),
+        *((triangular, "_PANEL", 2), (triangular, "_SMALL", 1), (layout, "BATCH_ROUNDS", 7)),
+        *((anchor, "_LARGE", 0), (anchor, "_ROWS_IN_A_SUM", 2), (in_stretches, "LEAST_FEATURES", 1)),
+    ):
+        monkeypatch.setattr(module, name, value)
+
+
+class WithoutMatrices:
+    """Enclosures that know nothing of V, b and W, which this rung does not give."""
+
+    def __init__(self, block):
+        for name in ("V", "b", "W"):
+            del block.batch.logged[name]
+        self.enclosures = Enclosures(len(block.rows), block.size)
+        with np.errstate(all="ignore"):
+            self.enclosures.narrow_offers(block)
+            self.rung = in_stretches.InStretches(block)
+            self.rung.narrow(self.enclosures)
+        self.scores, self.of_rounds, self._d = self.enclosures.scores, self.enclosures.of_rounds, block.d
+
+    def of_states(self, name, states):
+        if name not in ("V", "b", "W"):
+            return self.enclosures.of_states(name, states)
+        return self.enclosures.lift(0).unknown((self._d,) * (1 if name == "b" else 2))
+
+
+def enclosed(run):
+    """All its numbers, and the share of the rounds that are certified."""
+    found, certified = [], 0
+    for block in blocks(run.trace()):
+        source = WithoutMatrices(block)
+        found += run.enclosed(block, source)
+        certified += source.rung.certified_rounds.sum()
+    return found, certified / len(run.chosen)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", LAYOUTS)
+def test_kinds_of_data(kind, shape, short):
+    found, share = enclosed(make_run(1, d=3, n=11, conditioning=100, kind=kind, layout=shape))
+    assert missed(found) == []
+    assert share == 1 or kind == "subnormal"
+
+
+@pytest.mark.parametrize("exponent", range(0, 19, 2))
+@pytest.mark.parametrize("kind", ["plain", "repeated", "cancelling"])
+def test_condition_numbers(exponent, kind, short):
+    found, share = enclosed(make_run(exponent, d=4, n=9, conditioning=10.0**exponent, kind=kind))
+    assert missed(found) == []
+    assert share == 1 if exponent <= 4 else share < 1 or exponent < 14
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1e-31, 1e-28, 1e28, 1e31, 1e150])
+@pytest.mark.parametrize("what", ["scale", "reward_scale"])
+def test_scales(scale, what, short):
+    found, share = enclosed(make_run(2, d=2, n=5, conditioning=10, **{what: scale}))
+    assert missed(found) == []
+    assert share == (1e-30 < scale < 1e30)
+
+
+@pytest.mark.parametrize("kind", ["first state", "weights", "replay", "delays", "slates"])
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_kinds_of_run(kind, disjoint, short):
+    run = literal.small_run(literal.KINDS[kind], n=16, disjoint=disjoint, log=["V", "b", "W", "theta"])
+    found = [entry for entry in numbers(*run, WithoutMatrices) if entry[0] not in ("V", "b", "W")]
+    assert missed(found) == []
+    assert max(high - low for _, low, high, _ in found) < 1e-10
+
+
+def spoil(monkeypatch, name, size, entry):
+    """Put an error in one entry of each result of that size."""
+    sound = getattr(triangular, name)
+
+    def spoilt(matrices):
+        found = sound(matrices)
+        if found.shape[-1] == size:
+            found[(slice(None), *entry)] += 1e-8
+        return found
+
+    monkeypatch.setattr(triangular, name, spoilt)
+
+
+@pytest.mark.parametrize("name", ["cholesky", "inverse"])
+@pytest.mark.parametrize(("size", "entry"), [(n, (i, j)) for n in (2, 3) for i in range(n) for j in range(i + 1)])
+def test_a_spoilt_factor_widens_the_enclosures_enough(name, size, entry, short, monkeypatch):
+    """Size 2 is that of V, and 3 that of the border."""
+    spoil(monkeypatch, name, size, entry)
+    found, share = enclosed(make_run(3, d=2, n=5))
+    assert (missed(found), share) == ([], 1)
+    assert max(used_share(entry for entry in found if entry[0] not in ("mean", "squared_norm")).values()) > 0.01
+
+
+@pytest.mark.parametrize(("name", "size"), [("cholesky", 2), ("inverse", 2), ("cholesky", 3)])
+def test_a_spoilt_factor_shows_in_the_identities(name, size, short, monkeypatch):
+    run = lc.simulate(dim=2, rounds=5)
+    assert lc.audit(run)["det_ratio"].error_bound < 1e-12
+    spoil(monkeypatch, name, size, (1, 1))
+    assert all(lc.audit(run)[id].error_bound > 1e-8 for id in ("inverse", "determinant", "det_ratio"))
+
+
+@pytest.fixture
+def eliminated(monkeypatch):
+    """The rounds that got an elimination of their own."""
+    rounds, start = [], InBatch.__init__
+    monkeypatch.setattr(InBatch, "__init__", lambda *given: rounds.extend(given[-1]) or start(*given))
+    return rounds
+
+
+@pytest.mark.parametrize("kind", [{}, {"pretrain": 50, "weight": 0.5, "delay": 9, "slate": 2}, {"model": "disjoint"}])
+def test_auto_agrees_with_the_full_elimination(kind, eliminated):
+    run = lc.simulate(dim=40, arms=4, rounds=300, log="scores,logdet,radius", **kind)
+    report = lc.audit(run)
+    assert (report.status, eliminated) == ("pass", [])
+    full = lc.audit(run, "float")
+    assert len(eliminated) == 300
+    assert {id: check.verdict for id, check in report.checks.items()} == {
+        id: c.verdict for id, c in full.checks.items()
+    }
+    for name, (low, high) in report.values.items():
+        assert max(low, full.values[name][0]) <= min(high, full.values[name][1]) < low + 1e-6 * max(1, low)
+
+
+def test_what_it_leaves_open_climbs(eliminated):
+    rng = np.random.default_rng(0)
+    actions = rng.normal(size=(80, 16)) * np.where(np.arange(80) == 70, 1e6, 1)[:, None]
+    report = lc.audit(lc.Trace(action=actions, reward=actions[:, 0], lam=1, policy="any"))
+    assert report.status == "pass"
+    assert 70 in eliminated
+    assert 5 not in eliminated
+
+
+def test_one_wrong_choice_is_found():
+    settings, rounds = literal.small_run({}, n=200, d=40, mistake=150)
+    check = lc.audit(literal.trace(settings, rounds), diagnose=False)["choice"]
+    assert (check.verdict, check.first_round, check.rounds_failing) == ("violated", 150, 1)
+
+
+@pytest.mark.parametrize("cells", [0, 1 << 22])
+def test_exact_sums_that_were_put_off_are_whole(cells, short, monkeypatch):
+    monkeypatch.setattr(anchor, "_PUT_OFF_CELLS", cells)
+    run = make_run(0, d=2, n=30, kind="rational")
+    report = lc.audit(run.trace(), diagnose=False)
+    assert (report.state(29).V == run.history[29]["fresh"][0].V).all()
+    assert (report.state(29).b == run.history[29]["fresh"][0].b).all()
