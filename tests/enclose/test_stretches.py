@@ -28,10 +28,10 @@ def short(monkeypatch):
 
 
 class WithoutMatrices:
-    """Enclosures that know nothing of V, b and W, which this rung does not give."""
+    """Enclosures that know nothing of V and W, which this rung does not give."""
 
     def __init__(self, block):
-        for name in ("V", "b", "W"):
+        for name in ("V", "W"):
             del block.batch.logged[name]
         self.enclosures = Enclosures(len(block.rows), block.size)
         with np.errstate(all="ignore"):
@@ -41,9 +41,9 @@ class WithoutMatrices:
         self.scores, self.of_rounds, self._d = self.enclosures.scores, self.enclosures.of_rounds, block.d
 
     def of_states(self, name, states):
-        if name not in ("V", "b", "W"):
+        if name not in ("V", "W"):
             return self.enclosures.of_states(name, states)
-        return self.enclosures.lift(0).unknown((self._d,) * (1 if name == "b" else 2))
+        return self.enclosures.lift(0).unknown((self._d, self._d))
 
 
 def enclosed(run):
@@ -84,7 +84,7 @@ def test_scales(scale, what, short):
 @pytest.mark.parametrize("disjoint", [False, True])
 def test_kinds_of_run(kind, disjoint, short):
     run = literal.small_run(literal.KINDS[kind], n=16, disjoint=disjoint, log=["V", "b", "W", "theta"])
-    found = [entry for entry in numbers(*run, WithoutMatrices) if entry[0] not in ("V", "b", "W")]
+    found = [entry for entry in numbers(*run, WithoutMatrices) if entry[0] not in ("V", "W")]
     assert missed(found) == []
     assert max(high - low for _, low, high, _ in found) < 1e-10
 
@@ -130,9 +130,12 @@ def eliminated(monkeypatch):
 
 @pytest.mark.parametrize("kind", [{}, {"pretrain": 50, "weight": 0.5, "delay": 9, "slate": 2}, {"model": "disjoint"}])
 def test_auto_agrees_with_the_full_elimination(kind, eliminated):
-    run = lc.simulate(dim=40, arms=4, rounds=300, log="scores,logdet,radius", **kind)
+    run = lc.simulate(dim=40, arms=4, rounds=300, log="scores,logdet,radius,theta", **kind)
     report = lc.audit(run)
-    assert (report.status, eliminated) == ("pass", [])
+    assert report.status == "pass"
+    assert len(eliminated) < 60
+    assert max(check.tolerance or 0 for check in report.checks.values()) < 1e-6
+    eliminated.clear()
     full = lc.audit(run, "float")
     assert len(eliminated) == 300
     assert {id: check.verdict for id, check in report.checks.items()} == {

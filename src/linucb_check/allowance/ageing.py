@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.rule import EPSILON, FLOOR, known, printing_errors
+from linucb_check.allowance.rule import CAP, EPSILON, FLOOR, known, printing_errors
 from linucb_check.allowance.sizes import Sizes, along_lanes
 from linucb_check.allowance.wear import LARGE, MARGIN, Wear, ageing, diagonal, radius_share, rough_inverse, score_errors
 from linucb_check.arithmetic.fading import faded_sums
@@ -85,7 +85,10 @@ class Ageing:
             knots, (grams, W, logdet) = np.r_[knots, more][order], (np.concatenate(pair)[order] for pair in pairs)
         self._knot_of = np.repeat(np.arange(len(knots)), np.diff(knots, append=len(block.rows)))
         # Code that updates θ̂ or log D in place keeps the errors that it made when V was worse conditioned.
-        peaks = np.column_stack([known(self._wear.pull), self._wear.logdet_error])
+        worst = self._wear.worst_case
+        self._worst_case = np.maximum(worst, np.append(worst[1:] * (np.diff(knots) > 1), 0))  # up to the next knot
+        of_det = np.maximum(self._wear.logdet_error, np.minimum(2 * np.sqrt(block.d) * self._worst_case, CAP))
+        peaks = np.column_stack([known(self._wear.pull), of_det])
         self._pulls, self._logdet_errors = along_lanes(np.maximum, peaks, self._lanes, past.peaks).T
         ends, carried = self._knot_of[block.next_states], block.next_states
         self._future = _Past(
@@ -167,7 +170,7 @@ class Ageing:
         )
 
     def W_shares(self, states: Indices) -> FloatArray:
-        return self._wear.W_shares[self._knot_of[states]].T
+        return np.maximum(self._wear.W_shares, np.sqrt(self._worst_case)[:, None])[self._knot_of[states]].T
 
     @cached_property
     def _pull_shares(self) -> FloatArray:
@@ -181,7 +184,11 @@ class Ageing:
         return self._pull_shares[self._knot_of[states]] * self.sizes.reward_norm[states]
 
     def theta_error(self, states: Indices) -> FloatArray:
-        return self._wear.theta_error(self._knot_of[states], self._pull(states)).T
+        wear, knots = self._wear, self._knot_of[states]
+        at_worst = (
+            known(self._worst_case[:, None] * np.sqrt(diagonal(wear.W)))[knots].T * self.sizes.reward_norm[states]
+        )
+        return np.maximum(wear.theta_error(knots, self._pull(states)).T, at_worst)
 
     def logdet_error(self, states: Indices) -> FloatArray:
         return self._at_next_knot(self._logdet_errors, states)
@@ -214,6 +221,10 @@ class Ageing:
                 forms[:, lane, :, first:stop] = np.reshape(found, (2, stop - first, -1)).mT
         u, u_error = forms.reshape(2, -1, len(actions))
         in_estimate, in_width = score_errors(u, u_error, self._pull(states))
+        if block.d > LARGE:
+            at_worst = known(self._worst_case[self._knot_of[states]] * np.sqrt(u))
+            in_estimate = np.maximum(in_estimate, at_worst * self.sizes.reward_norm[states])
+            in_width = np.maximum(in_width, at_worst)
         if block.settings.radius_rule == "theorem":
             in_width += self.radius_share[rounds] * known(np.sqrt(u))
         if (digits := block.settings.printed_digits) is not None:
@@ -230,7 +241,8 @@ class Ageing:
     def _worst_shares(self) -> tuple[FloatArray, FloatArray]:
         """At each knot, the most that `score_errors` can be for any action, over √ΣX²·√u and over √u."""
         spread, room = abs(self._wear.spread(self._wear.W)), MARGIN * np.sqrt(self._growth)
-        return known(room * self._pull_shares * np.sqrt(spread)), known(room * spread)
+        in_estimate, in_width = known(room * self._pull_shares * np.sqrt(spread)), known(room * spread)
+        return np.maximum(in_estimate, self._worst_case), np.maximum(in_width, self._worst_case)
 
     def worst_score_errors(self) -> tuple[FloatArray, FloatArray]:
         """In each round of the shared model, the most that `score_errors` can be for any action, over its √u."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.rule import CAP, known
+from linucb_check.allowance.rule import CAP, EPSILON, known
 from linucb_check.arithmetic import triangular
 from linucb_check.arithmetic.floats import FloatArray
 
@@ -98,6 +98,14 @@ class Wear:
         P = self.W @ self.N @ self.W
         diagonal(P)[:] += self.epsilon * diagonal(self.W)  # storing W, and multiplying by it
         return P
+
+    @cached_property
+    def worst_case(self) -> FloatArray:
+        """With many features, the classical bound on float64's relative error. No proof in floats resolves less."""
+        d, roots = self.V.shape[-1], np.sqrt(diagonal(self.V))
+        if d <= LARGE:
+            return np.zeros(len(roots))
+        return known(4 * d * EPSILON["float64"] * np.vecdot(np.vecdot(abs(self.W), roots[:, None]), roots))
 
     def spread(self, W: FloatArray, states: Any = slice(None)) -> FloatArray:
         """At least aᵀPa/aᵀWa for every a, were the inverse of those `states` this one."""

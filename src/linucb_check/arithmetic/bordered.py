@@ -113,6 +113,12 @@ class Stretches:
         xi += (self._rho + gamma(self._d + 1)) * largest
         return phi, SAFETY * ((self.omega + TO_FLOAT) * self._x + data_error + np.sqrt(self._tau) * xi)
 
+    def sums(self) -> Interval:
+        """b at each position."""
+        b = self._first[:, None, :-1, -1] + _prefix_sums(self._rows[..., :-1] * self._rows[..., -1:])
+        share = SAFETY * (self._eta + gamma(self._length + 9)) * self._x
+        return Interval.around(b, (share[:, None] * self._last_roots)[:, None])
+
     def thetas(self) -> Interval:
         phi, zeta = self.estimates
         return Interval.around(phi @ self.R, (SAFETY * zeta[:, None] * np.linalg.norm(self.R, axis=1))[:, None])

@@ -1,6 +1,6 @@
 """The cheapest rung: enclose a whole block through the bordered elimination of each lane's updates."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _ACTIONS = 1024  # scored together
 def suits(block: Block) -> bool:
     """It only adds to V, and forms no matrix of a state."""
     adds_only = not block.is_faded and not (block.leading.factors("weights") < 0).any()
-    return block.d >= LEAST_FEATURES and adds_only and not block.batch.logged.keys() & {"V", "b", "W"}
+    return block.d >= LEAST_FEATURES and adds_only and not block.batch.logged.keys() & {"V", "W"}
 
 
 class _Queries:
@@ -55,7 +55,8 @@ class InStretches:
         self._length = -(-longest // max(1, round(longest / np.clip(block.d // 2, *_LENGTHS))))
         self._queries = {freshness: _Queries(block, freshness) for freshness in freshnesses(block)}
         self._states: dict[StateValue, Interval] = {
-            name: Interval.unknown((block.d, count) if name == "theta" else (count,)) for name in state_names(block)
+            name: Interval.unknown((block.d, count) if name in ("b", "theta") else (count,))
+            for name in state_names(block)
         }
         self._certified = np.zeros(count, bool)
         self._zeta, self._inverse_error, self._det_error = np.zeros((3, count))
@@ -92,9 +93,10 @@ class InStretches:
         if block.theta_star is not None:
             distances = stretches.squared_distances(nearest_floats(block.theta_star)[lanes])
             self._states["squared_error"][states] = distances[own, positions]
-        if "theta" in self._states:
-            thetas = stretches.thetas()[own, positions]
-            self._states["theta"][:, states] = Interval(thetas.lo.T, thetas.hi.T)
+        vectors: dict[StateValue, Callable[[], Interval]] = {"b": stretches.sums, "theta": stretches.thetas}
+        for name in vectors.keys() & self._states:
+            found = vectors[name]()[own, positions]
+            self._states[name][:, states] = Interval(found.lo.T, found.hi.T)
         zeta, squares = stretches.estimates[1], last[:, -1, -1]
         is_covered = squares >= SMALLEST  # (U) unless it is exactly 0
         if not is_covered.all():
