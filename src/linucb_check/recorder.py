@@ -1,8 +1,9 @@
 """`Recorder`: collect a run's rounds from inside someone's loop."""
 
+import math
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +14,14 @@ from linucb_check.auditing import audit
 from linucb_check.errors import InputError
 from linucb_check.formats import Trace, read_trace
 from linucb_check.formats.jsonl import encode_header, encode_round
+from linucb_check.formats.late import REWARD_FOR
 from linucb_check.report.report import Report
 from linucb_check.system.files import refuse_existing
 from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS
-from linucb_check.trace.numbers import unwrapped
+from linucb_check.trace.layout import leading_shape
+from linucb_check.trace.numbers import as_numbers, finite, shown, unwrapped
 from linucb_check.trace.settings import SETTING_NAMES, complete_settings, parse_settings, refuse_unknown
-from linucb_check.trace.source import COMPUTED_FIELDS, Arrays, is_single_precision
+from linucb_check.trace.source import COMPUTED_FIELDS, Arrays, implied_dtype, is_single_precision
 
 _IMMUTABLE = frozenset({float, int, bool, str, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
@@ -49,7 +52,7 @@ class Recorder:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **settings: Any) -> None:
-        parsed = parse_settings(settings)
+        parsed = parse_settings(settings) | implied_dtype(settings)
         # What depends on the model and the features can only be checked against the first round.
         complete_settings({name: value for name, value in parsed.items() if name != "model"}, None)
         self._settings = copied(parsed)
@@ -58,7 +61,8 @@ class Recorder:
         self._fields: set[str] = set()
         self._dtypes: set[Any] = {None}  # that the computed fields have had
         self._file = None if path is None else _Log(path, overwrite, {"dtype": "float64", **self._settings})
-        self._notice_precision(settings.get("actions"))
+        self._ids: dict[Hashable, int] = {}  # the round of each
+        self._waiting: dict[int, int] = {}  # by round: how many rewards it waits for
         self.path = path
 
     def __len__(self) -> int:
@@ -70,8 +74,15 @@ class Recorder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def record(self, **fields: Any) -> None:
-        """Add a round. The keywords are the round fields of a trace; None stands for one that is not logged."""
+    def record(self, *, id: Hashable = None, **fields: Any) -> None:
+        """Add a round. The keywords are the round fields of a trace; None stands for one that is not logged.
+
+        A round with an `id` may leave out its reward, for `reward` to give it later.
+        """
+        if id is not None and (earlier := self._round_of(id)):
+            raise InputError(
+                f"round {self._count + 1}: id {shown(id)} is a duplicate of round {earlier}'s. Give each its own."
+            )
         kept = {}
         for name, value in fields.items():
             kind = type(value)
@@ -83,14 +94,56 @@ class Recorder:
             elif value is not None:
                 kept[name] = value if kind in _IMMUTABLE else copied(value)
         if not (self._count and self._fields.issuperset(kept)):
-            self._admit(kept)
+            self._admit(kept, id is not None)
+        chosen = kept.get("chosen", 0)
+        played = 1 if type(chosen) in _IMMUTABLE else math.prod(leading_shape(chosen))
+        if self._file is not None and (played > 1 or "reward" not in kept):
+            self._file.raise_version()
         if self._file is None:
             self._rounds.append(kept)
         else:
             self._file.append(kept, self._count + 1)
         self._count += 1
+        if id is not None:
+            self._ids[id] = self._count
+            if "reward" not in kept:
+                self._waiting[self._count] = played
 
-    def _admit(self, fields: dict[str, Any]) -> None:
+    def reward(self, id: Hashable, value: Any) -> None:
+        """Give the round with this id its reward, or a slate the list of them. Every later round knows it."""
+        if (round := self._round_of(id)) is None:
+            raise InputError(f"id {shown(id)} is unknown. Call record(id=...) for the decision before its reward.")
+        if round not in self._waiting:
+            raise InputError(f"id {shown(id)} (round {round}) already has its reward. Give each decision one.")
+        value = copied(value)
+        try:
+            self._check_reward(value, self._waiting[round])
+        except InputError as error:
+            raise InputError(f"the reward for id {shown(id)} (round {round}): {error}.") from None
+        if self._file is None:
+            self._rounds[round - 1] |= {"reward": value, "delay": self._count - round}
+        else:
+            self._file.append({REWARD_FOR: round, "reward": value}, round)
+        del self._waiting[round]
+
+    def _round_of(self, id: Hashable) -> int | None:
+        try:
+            return self._ids.get(id)
+        except TypeError:
+            raise InputError(f"id is {shown(id)}, but must be hashable, as a string or a number is.") from None
+
+    def _check_reward(self, value: Any, played: int) -> None:
+        """At once, since a reward cannot be given twice."""
+        if played == 1 and type(value) in (float, int) and abs(value) < math.inf:
+            return
+        items = value if isinstance(value, list) else [value]
+        rewards = as_numbers([math.nan if item is None else item for item in items])
+        if rewards.size != played:
+            raise InputError(f"it has {rewards.size} numbers for {played} played. Give one for each action")
+        if not (finite(rewards) | ((rewards != rewards) & ("missing_reward" in self._settings))).all():
+            raise InputError(f"{shown(value)} is not finite. A missing one needs the setting missing_reward")
+
+    def _admit(self, fields: dict[str, Any], may_wait: bool) -> None:
         """Check the first round in full, and later ones for new names. The rest waits for `trace`."""
         for name in fields:
             if name in SETTING_NAMES and name not in ROUND_FIELDS:
@@ -100,12 +153,12 @@ class Recorder:
         except InputError as error:
             raise InputError(f"round {self._count + 1}: {error}".replace("unknown setting", "unknown field")) from None
         if not self._count:
-            trace_of_rounds([fields], self._settings)
+            trace_of_rounds([fields], ({"missing_reward": "skip"} if may_wait else {}) | self._settings)
         for name in fields.keys() - self._fields:
             if name in COMPUTED_FIELDS:
                 self._notice_precision(fields[name])
             if name in SECOND_VERSION_FIELDS and self._file is not None:
-                self._file.redeclare(b'"format_version":1', b'"format_version":2')
+                self._file.raise_version()
         self._fields.update(fields)
 
     def _notice_precision(self, value: Any) -> None:
@@ -188,8 +241,13 @@ class _Log:
         except InputError as error:
             raise InputError(f"round {round}: {error}") from None
 
+    def raise_version(self) -> None:
+        if self._header.endswith(first := b'"format_version":1}\n'):
+            self.redeclare(first, first.replace(b"1", b"2"))
+
     def redeclare(self, old: bytes, new: bytes) -> None:
         """What only a round shows. The two have one length, so the header is mended in place."""
+        self._write(b"")  # refused if it is closed
         self._header = self._header.replace(old, new)
         self._stream.seek(0)
         self._write(self._header)

@@ -214,7 +214,7 @@ def test_one_hot_and_the_note_on_how_it_was_read(saved, rounds_of):
         (WIDE.partition("\n")[2], DISJOINT, "no header"),
         (WIDE.partition("\n")[0], DISJOINT, "no rounds"),
         (LONG.replace("1,0.1,0", "1,0.1,1"), BASE, r"line 2 \(round 1\): 2 of its 2 rows"),
-        (LONG.replace("2,3,1,0.5", "2,3,1,"), BASE, r"line 4 \(round 2\): reward is empty"),
+        (LONG.replace("2,3,1,0.5", "2,3,1,"), BASE, r"line 4 \(round 2\): reward is missing.*--missing-reward"),
         (LONG.replace("2,3,1", "7,3,1"), BASE, "line 5: round falls from 7 to 5. Sort the rows"),
         (LONG.replace("0,,8", "0,,"), BASE, r"round 3\): scores has 2 numbers for 3"),
     ],

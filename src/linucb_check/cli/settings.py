@@ -90,11 +90,23 @@ _READING = [
     click.option(
         "--features", metavar="COLUMNS", help="Names, patterns (f_*) or ranges (f1:f9).  [default: x0,x1,...]"
     ),
+    click.option("--arm-features", metavar="COLUMNS", help="In their place: the first arm's, the second's, and so on."),
     click.option("--one-hot", metavar="COLUMNS", help="Categorical columns: a 0/1 feature for each value."),
     click.option("--chosen", metavar="COLUMN", help="The arm played, or the mark of the row played."),
     click.option("--reward", metavar="COLUMN", help="The reward."),
     click.option("--round", metavar="COLUMN", help="The round. If it repeats, each row is an offered action."),
     click.option("--arm", metavar="COLUMN", help="Which arm a row is, in a long table of the disjoint model."),
+    *(
+        click.option(f"--{field}-column", metavar="COLUMN", help=f"Each round's {field}.")
+        for field in ("weight", "delay", "discount")
+    ),
+    click.option("--available-column", metavar="COLUMNS", help="Which actions were on offer."),
+    click.option("--rewards", metavar="FILE", help="A table of rewards, to join to the decisions by --id."),
+    click.option("--id", metavar="COLUMN", help="The decision's id, in both tables."),
+    click.option("--time", metavar="COLUMN", help="The time, in both tables. Later decisions know a reward."),
+    click.option("--group", metavar="COLUMN", help="Each value's rows are a run of their own."),
+    click.option("--group-value", metavar="VALUE", help="Read only this run of --group."),
+    click.option("--one-run", is_flag=True, default=None, help="Read the files, in natural order, as one run."),
     click.option("--ignore", metavar="COLUMNS", help="Columns not to read, though they have the name of a field."),
     click.option(
         "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, if a table leaves it open."

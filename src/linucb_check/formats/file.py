@@ -6,10 +6,13 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from linucb_check.errors import InputError
+from linucb_check.trace.run import named
+from linucb_check.trace.source import Stored
 
 _OPENING = 2**16  # bytes, which hold the settings
 
@@ -34,6 +37,10 @@ class File:
         self._opening = self._hash(_OPENING)
         self.sha256: str | None = None  # taken after the first reading, so that bad input is refused without it
 
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path]
+
     def open(self, most: int | None = None) -> io.BufferedReader:
         return io.BufferedReader(_Prefix(self.path, min(self.size, most or self.size)), 2**16)
 
@@ -54,6 +61,30 @@ class File:
         elif self._hash() == self.sha256:
             return
         raise InputError("the file has changed since it was opened. Audit it again, or audit a copy.")
+
+
+class Files:
+    """Several files that make one run. Their digest is that of their own digests, a line each, in order."""
+
+    def __init__(self, files: Sequence[tuple[str | None, Stored]]) -> None:
+        self.files = files
+        self.sha256: str | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for _, file in self.files for path in file.paths]
+
+    def require_unchanged(self) -> None:
+        for name, file in self.files:
+            with named(name):
+                file.require_unchanged()
+        self.sha256 = hashlib.sha256("".join(f"{file.sha256}\n" for _, file in self.files).encode()).hexdigest()
+
+
+def together(files: Sequence[tuple[str | None, Stored | None]]) -> Files | None:
+    """None if some of the input is no file."""
+    stored = [(name, file) for name, file in files if file is not None]
+    return Files(stored) if len(stored) == len(files) else None
 
 
 class _Prefix(io.FileIO):

@@ -10,6 +10,7 @@ import numpy as np
 
 from linucb_check.errors import InputError
 from linucb_check.formats.file import File
+from linucb_check.formats.late import REWARD_FOR, LateRewards
 from linucb_check.formats.text import CutOffError, LongLineError, count_lines, is_gzipped, text_blocks
 from linucb_check.trace import limits
 from linucb_check.trace.action_sets import action_set_to_json
@@ -17,9 +18,9 @@ from linucb_check.trace.batch import ActionSet, Indices
 from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk, Column
 from linucb_check.trace.columns import make_chunk
 from linucb_check.trace.layout import Layout, leading_shape
-from linucb_check.trace.numbers import as_numbers, finite, parse_json, shown, to_json
+from linucb_check.trace.numbers import DECIMAL, as_numbers, finite, parse_json, shown, to_json
 from linucb_check.trace.run import Run
-from linucb_check.trace.settings import parse_settings, settings_to_json
+from linucb_check.trace.settings import need_second_version, parse_settings, settings_to_json
 from linucb_check.trace.source import NO_ROUNDS, Source
 
 _BLOCK = 2**18  # characters: what they decode to stays in the cache
@@ -34,7 +35,9 @@ class JsonLines(Source):
         super().__init__(file)
         self.text, self.whole_rounds = file, whole_rounds
         self.unknown: set[str] = set()
+        self.header: dict[str, Any] | None = None
         self.header_line = 0
+        self.cut_line: int | None = None
         for line, record in chain.from_iterable(zip(*block, strict=True) for block in self._records(2**12)):
             if "settings" in record and not self.header_line:
                 if fields := record.keys() & set(ROUND_FIELDS):
@@ -42,30 +45,35 @@ class JsonLines(Source):
                         f"line {line}: {min(fields)} is beside the settings. Give them a line of their own."
                     )
                 self.read_header(record)
-                self.header_line = int(line)
+                self.header, self.header_line = record, int(line)
                 continue
-            self.first_line = int(line)
+            self.first_line, self.first_record = int(line), record
             self.first_round = {
                 name: leading_shape(record[name]) for name in self.field_names if record.get(name) is not None
             }
-            if not self.first_round and not self.header_line:
-                raise InputError(f'line {line} is neither a round nor the settings, which are {{"settings": {{...}}}}.')
             if not is_gzipped(file):
                 self.rounds_hint = max(1, file.size // (len(repr(record)) + 1))
             return
         raise InputError(NO_ROUNDS)
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether `chosen` names the arms, as a table would."""
+        chosen = self.first_record.get("chosen")
+        first = chosen[0] if isinstance(chosen, list) and chosen else chosen
+        return isinstance(first, str) and not DECIMAL.fullmatch(first.strip())
+
+    def under(self, settings: Mapping[str, Any]) -> tuple[Source, Mapping[str, Any]]:
+        if not self.first_round and not self.header_line:
+            raise InputError(
+                f'line {self.first_line} is neither a round nor the settings, which are {{"settings": {{...}}}}. '
+                "If its keys are your own, name them with --features, --chosen and --reward."
+            )
+        return self, {}
+
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         start = 0
-        for lines, records in self._records(_BLOCK):
-            if records and lines[0] == self.header_line:
-                lines, records = lines[1:], records[1:]
-            if not records:
-                continue
-            keys = set().union(*records)
-            if "settings" in keys:
-                line = next(line for line, record in zip(lines, records, strict=True) if "settings" in record)
-                raise InputError(f"line {line}: settings belong on the first line only. Give each run its own file.")
+        for lines, records, keys in self.rounds():
             if len(self.unknown) < _LISTED_KEYS and (new := keys - set(self.field_names) - self.unknown):
                 self.unknown.update(sorted(new)[:_LISTED_KEYS])
                 self.notes["keys"] = f"Unknown keys were ignored: {', '.join(map(shown, sorted(self.unknown)))}."
@@ -76,6 +84,23 @@ class JsonLines(Source):
             records.clear()
             yield chunk
             start += chunk.size
+
+    def rounds(self, size: int | None = None) -> Iterator[tuple[Indices, list[dict[str, Any]], set[str]]]:
+        """The line numbers, the objects and the keys of each block of rounds, with their late rewards in place."""
+        late = LateRewards(self._below_header(size)) if "delay" in self.field_names and self.header else None
+        for lines, records in self._below_header(size):
+            keys = set().union(*records)
+            if "settings" in keys:
+                line = next(line for line, record in zip(lines, records, strict=True) if "settings" in record)
+                raise InputError(f"line {line}: settings belong on the first line only. Give each run its own file.")
+            if late:
+                lines, records = late.merged(lines, records, keys)
+            if records:
+                yield lines, records, keys
+
+    def _below_header(self, size: int | None) -> Iterator[tuple[Indices, list[dict[str, Any]]]]:
+        for lines, records in self._records(size or _BLOCK):
+            yield (lines[1:], records[1:]) if records and lines[0] == self.header_line else (lines, records)
 
     def _records(self, size: int) -> Iterator[tuple[Indices, list[dict[str, Any]]]]:
         """The objects of each block, and their line numbers."""
@@ -111,7 +136,7 @@ class JsonLines(Source):
                     raise InputError(f"line {line}: {error}. Each line must be one whole JSON object.") from None
                 if not self.whole_rounds:
                     raise CutOffError(line) from None
-                self.notes["cut"] = f"Line {line} is cut off, and was left out."
+                self.cut_line, self.notes["cut"] = line, f"Line {line} is cut off, and was left out."
                 break
             if not isinstance(record, dict):
                 raise InputError(f"line {line}: {_NOT_LINES}")
@@ -131,10 +156,10 @@ def _too_many_lists(line: bytes) -> str | None:
 
 def encode_header(settings: Mapping[str, Any]) -> bytes:
     """The first line of a file, for settings of any supported type."""
-    values = settings_to_json(parse_settings(settings))
+    values = settings_to_json(parsed := parse_settings(settings))
     if "action_set" in values:
         values["action_set"] = _field_to_json("action_set", values["action_set"])
-    return _line({"settings": values, "format_version": 1}, False)
+    return _line({"settings": values, "format_version": 2 if need_second_version(parsed) else 1}, False)
 
 
 def encode_round(fields: Mapping[str, Any]) -> bytes:
@@ -150,10 +175,16 @@ def _field_to_json(name: str, value: Any) -> Any:
     if name == "action_set":
         value = parse_json(value) if isinstance(value, str) else value
         return {kind: to_json(as_numbers(data)) for kind, data in value.items()}
-    plain = to_json(as_numbers(value))
-    if name in FLAG_FIELDS and plain in (0, 1):
-        return bool(plain)
-    return int(plain) if name == "chosen" and isinstance(plain, float) and plain.is_integer() else plain
+    if isinstance(value, list | tuple) and name == "reward":
+        return [None if reward is None else _field_to_json(name, reward) for reward in value]
+    numbers = as_numbers(value)
+    if name in FLAG_FIELDS and np.isin(numbers, (0, 1)).all():
+        return numbers.astype(bool).tolist()
+    if name in ("chosen", "delay", REWARD_FOR) and all(
+        0 <= x < 2**63 and x == int(x) for x in numbers.ravel().tolist()
+    ):
+        return numbers.astype(np.int64).tolist()
+    return to_json(numbers)
 
 
 def _line(record: Mapping[str, Any], all_finite: bool) -> bytes:
@@ -167,6 +198,8 @@ def _line(record: Mapping[str, Any], all_finite: bool) -> bytes:
 def round_values(name: str, column: Column) -> list[Any]:
     """The field's JSON value in each round, or None."""
     items = [action_set_to_json(item) for item in column.values] if name == "action_set" else to_json(column.values)
+    if name == "reward":
+        items = [reward if reward == reward else None for reward in items]
     spans = pairwise(accumulate(column.lengths.tolist(), initial=0))
     if name in PER_ACTION_FIELDS:
         return [items[low:high] or None for low, high in spans]

@@ -17,10 +17,10 @@ from numpy.lib import format as npy
 
 from linucb_check.errors import InputError
 from linucb_check.formats.file import File
-from linucb_check.formats.survey import exact_texts, survey
+from linucb_check.formats.survey import exact_texts, stored_type, survey
 from linucb_check.trace import limits
 from linucb_check.trace.batch import Numbers
-from linucb_check.trace.chunk import DEFAULTS, FLAG_FIELDS, LEARNING_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk
+from linucb_check.trace.chunk import DEFAULTS, LEARNING_FIELDS, PER_ACTION_FIELDS, ROUND_FIELDS, Chunk, Column
 from linucb_check.trace.columns import make_chunk
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.numbers import as_numbers, as_text, narrowed, shown
@@ -29,6 +29,8 @@ from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
 from linucb_check.trace.source import COMPUTED_FIELDS, Source, common_length
 
 _SLICE_BYTES = 2**25
+# What stands for a field in a round that lacks it.
+_FILLERS = DEFAULTS | {"reward": np.nan, "available": True, "weight": 1, "delay": 0, "discount": 1}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError, TypeError)
 
 
@@ -112,7 +114,8 @@ class Archive(Source):
             self.rounds = self.rounds_hint = common_length({name: a.shape[0] for name, a in self.fields.items()})
             others = {name: array for name, array in arrays.items() if name not in self.fields}
             known = (*SETTING_NAMES, "format_version")
-            if ignored := [name for name in others if name not in known and others[name].shape[:1] == (self.rounds,)]:
+            by_round = [name for name, array in others.items() if array.shape[:1] == (self.rounds,)]
+            if ignored := [name for name in by_round if name not in known or name in LEARNING_FIELDS]:
                 self.notes["keys"] = f"Unknown arrays were ignored: {', '.join(map(shown, ignored))}."
             refuse_unknown(sorted(others.keys() - ignored), known)
             used = {name: array for name, array in arrays.items() if name not in ignored}
@@ -162,31 +165,38 @@ def _setting_array(name: str, value: Any) -> Numbers:
     return np.array(as_text(value) if isinstance(value, int) and abs(value) >= 2**63 else value)
 
 
+def _filled(chunk: Chunk, name: str, count: int) -> Column:
+    if chunk.has(name).all():
+        return chunk.columns[name]
+    column = chunk.columns.get(name) or Column(chunk.lengths(name), np.zeros(0))
+    return Column(np.full(chunk.size, count), column.spread(count, _FILLERS[name]).ravel())
+
+
 def write_npz(trace: Run, file: IO[bytes]) -> None:
     rounds, uses = survey(trace)
     settings, version = trace.header().values()
-    dtypes: dict[str, Any] = {name: "bool" if name in FLAG_FIELDS else "<f8" for name in uses} | {"chosen": "<i8"}
+    dtypes: dict[str, Any] = {name: stored_type(name) for name in uses}
+    counts = {name: max(use.lengths, default=1) for name, use in uses.items()}
+    counts["reward"] = counts.get("chosen", 1)
     for name, use in uses.items():
-        if (use.rounds < rounds and name not in DEFAULTS) or len(use.lengths) > 1 or name in settings:
+        if (use.rounds < rounds and name not in _FILLERS) or len(use.lengths) > 1 or name in settings:
             cause = "is both a setting and a field" if name in settings else "does not have one shape in every round"
             raise InputError(f"NPZ cannot hold this trace: {name} {cause}. Write .jsonl or .parquet.")
         if use.textual:
-            longest = max(len(text) for chunk in trace.chunks() for text in exact_texts(name, chunk.columns[name]))
-            dtypes[name] = f"<U{longest}"
+            columns = (_filled(chunk, name, counts[name]) for chunk in trace.chunks())
+            dtypes[name] = f"<U{max(len(text) for column in columns for text in exact_texts(name, column))}"
     with ExitStack() as stack:
         # A zip file takes one member at a time, and a trace gives all its fields at once.
         spools = {name: stack.enter_context(tempfile.TemporaryFile()) for name in uses}
         for name, spool in spools.items():
-            shape = (rounds, *(uses[name].lengths if name in PER_ACTION_FIELDS else ()), *trace.layout.item_shape(name))
+            is_listed = name in PER_ACTION_FIELDS or counts[name] > 1
+            shape = (rounds, *[counts[name]] * is_listed, *trace.layout.item_shape(name))
             description = {"descr": np.dtype(dtypes[name]).str, "fortran_order": False, "shape": shape}
             npy.write_array_header_1_0(spool, description)
         for chunk in trace.chunks():
             for name, spool in spools.items():
-                if name in DEFAULTS:
-                    values: Any = chunk.filled(name, DEFAULTS[name])
-                else:
-                    column = chunk.columns[name]
-                    values = exact_texts(name, column) if uses[name].textual else narrowed(column.values)
+                column = _filled(chunk, name, counts[name])
+                values = exact_texts(name, column) if uses[name].textual else narrowed(column.values)
                 spool.write(np.ascontiguousarray(values, dtypes[name]).data)
         if sum(spool.tell() for spool in spools.values()) > limits.NPZ_BYTES:
             raise InputError(f"NPZ cannot hold this trace: its limit is {limits.NPZ_BYTES >> 30} GiB. Write .parquet.")

@@ -4,21 +4,33 @@ import gzip
 import os
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from linucb_check.errors import InputError
 from linucb_check.formats.file import File
+from linucb_check.formats.folders import is_dataset, parts_of, suffix_of
 from linucb_check.formats.npz import Archive, read_state
+from linucb_check.formats.parts import Parts, require_one_run
 from linucb_check.formats.text import starts_like_json, text_blocks
 from linucb_check.system.files import atomic_write, refuse_existing
 from linucb_check.trace import limits
 from linucb_check.trace.numbers import parse_json
 from linucb_check.trace.run import Run, named
-from linucb_check.trace.settings import SETTING_NAMES, refuse_unknown
-from linucb_check.trace.source import Source
+from linucb_check.trace.settings import SETTING_NAMES, flag, refuse_unknown
+from linucb_check.trace.source import Source, implied_dtype
 
-TABLE_OPTIONS = ("features", "one_hot", "chosen", "reward", "round", "arm", "ignore", "decimal")
+if TYPE_CHECKING:
+    from linucb_check.formats.tables.log import Log
+    from linucb_check.formats.tables.table import Table
+
+TABLE_OPTIONS = (
+    *("features", "arm_features", "one_hot", "chosen", "reward", "round", "arm", "ignore", "decimal"),
+    *("weight_column", "delay_column", "discount_column", "available_column"),
+    *("rewards", "id", "time", "group", "group_value"),
+)
+_NEEDS = {"rewards": "id", "id": "rewards", "time": "rewards", "group_value": "group"}
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
@@ -44,41 +56,122 @@ class Trace(Run):
                 write(self, file)
 
 
-def read_trace(source: Any, *, settings: Any = None, whole_rounds: bool = False, **options: Any) -> Trace:
+def read_trace(
+    source: Any, *, settings: Any = None, whole_rounds: bool = False, one_run: Any = False, **options: Any
+) -> Trace:
     """Open a JSONL, NPZ, CSV, TSV or Parquet file, "-" for standard input, or a pandas, polars or Arrow table.
 
-    The keywords are settings, and for a table `features`, `one_hot`, `chosen`, `reward`, `round`, `arm`, `ignore`
-    and `decimal`. They win over `settings` (a mapping, or the path of a JSON object), which wins over the file's
-    own. `initial` is an NPZ file with the first V and b. `whole_rounds` leaves out a last line that a crash has cut
-    off. A file's rounds are read, and their faults raised as `InputError`, when they are used.
+    The keywords are settings, and those that name a table's columns, such as `features`, `chosen` and `reward`. They
+    win over `settings` (a mapping, or the path of a JSON object), which wins over the file's own. `initial` is an NPZ
+    file with the first V and b. `rewards`, `id` and `time` join a second table. With `one_run`, `source` may be a
+    folder or a list of files. `whole_rounds` leaves out a last line that a crash has cut off. A file's rounds are
+    read, and their faults raised as `InputError`, when they are used.
     """
-    given, table = split_reading_options(settings, options)
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    with named(name):
-        if isinstance(source, Trace):
-            _refuse_table_options(table)
-            return source.with_settings(**given) if given else source
-        if name is None:
-            from linucb_check.formats.tables.reader import read_frame
+    if isinstance(source, Trace):
+        given, table = split_reading_options(settings, options)
+        _refuse_table_options(table)
+        return source.with_settings(**given) if given else source
+    opened = _Input(source, settings, whole_rounds, one_run, options)
+    return opened.trace(opened.table.get("group_value"))
 
-            reader: Source = read_frame(source, table)
-        else:
-            reader = _open(_file(name), name, table, whole_rounds)
-    trace = Trace.from_source(reader, reader.settings | given, name)
-    if name is not None:
-        keywords = {**options, "whole_rounds": whole_rounds or None}
+
+def read_groups(
+    source: Any, *, settings: Any = None, whole_rounds: bool = False, one_run: Any = False, **options: Any
+) -> dict[str, Callable[[], Trace]]:
+    """For each value of the column `group`, a function that opens its run. They share one reading of the table."""
+    opened = _Input(source, settings, whole_rounds, one_run, options)
+    groups = opened.log and opened.log.groups
+    return {value: partial(opened.trace, value) for value in (groups.rows if groups else ())}
+
+
+class _Input:
+    """The arguments of `read_trace`, and the files that they name, opened."""
+
+    def __init__(self, source: Any, settings: Any, whole_rounds: bool, one_run: Any, options: dict[str, Any]) -> None:
+        layer = read_settings(settings)
+        self.given, self.table = split_reading_options(layer, options)
+        # A list continues `source`, which lets one name and these keywords stand for several files.
+        names = _names(source) + (_names(one_run) if isinstance(one_run, list) else [])
+        self.name = names[0] if names else None
+        self.label = f"{self.name} and {len(names) - 1:,} more" if len(names) > 1 else self.name
+        if not one_run and (len(names) > 1 or (names and os.path.isdir(names[0]) and not is_dataset(names[0]))):
+            raise InputError(
+                f"{self.label}: this is {'more than one file' if names[1:] else 'a folder'}. Name one trace, pass "
+                "--one-run (one_run=True) if they are parts of one, or audit each with linucb_check.audit_many."
+            )
+        keywords = {**options, "whole_rounds": whole_rounds or None, "one_run": names[1:] or bool(one_run) or None}
         keywords = {key: value for key, value in keywords.items() if value is not None}
-        from_file = isinstance(settings, str | os.PathLike)
-        trace.read_options = ({"settings": os.fspath(settings)} if from_file else given | table) | keywords
-    return trace
+        keywords = ({"settings": os.fspath(settings)} if _is_path(settings) else {**layer}) | keywords
+        is_stored = names and _is_path(self.table.get("rewards", ""))
+        self.keywords = keywords | implied_dtype({**layer, **keywords}) if is_stored else None
+        self.log: Log | None = None
+        parts = parts_of(names, [self.table.get("rewards"), options.get("initial")])
+        with named(self.label):
+            self._open(source, parts, whole_rounds)
+
+    def _open(self, source: Any, names: list[str], whole_rounds: bool) -> None:
+        ours, theirs = _split_for_rewards(self.table)
+        parts = _opened(source, names, ours, whole_rounds, self.label)
+        if len(parts) > 1:
+            require_one_run({name: _own_settings(part) for name, part in parts.items()}, self.given)
+        if sources := {name: part for name, part in parts.items() if isinstance(part, Source)}:
+            if tables := parts.keys() - sources.keys():
+                raise InputError(f"{min(tables)} is a table, but {min(sources)} is not. Convert them to one format.")
+            self.source = Parts(sources) if len(sources) > 1 else sources[names[0]]
+            return
+        from linucb_check.formats.tables.log import Log, one_table
+
+        self.log = Log(one_table(cast("dict[str, Table]", parts), ours), ours)
+        if (rewards := ours.get("rewards")) is not None:
+            name = ", ".join(_names(rewards)) or "the table of rewards"
+            files = parts_of(_names(rewards))
+            with named(name):
+                table = one_table(cast("dict[str, Table]", _opened(rewards, files, theirs, whole_rounds, name)), theirs)
+            self.log.add_rewards(table, theirs, name)
+
+    def trace(self, group_value: Any) -> Trace:
+        with named(self.label):
+            source = self.log.source(group_value) if self.log else self.source
+        source.label = self.label
+        trace = Trace.from_source(source, source.settings | self.given, self.name)
+        if self.keywords is not None:
+            trace.read_options = self.keywords | ({} if group_value is None else {"group_value": group_value})
+        return trace
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _names(source: Any) -> list[str]:
+    """Of a path or a list of paths. A frame has none."""
+    paths = source if isinstance(source, list | tuple) else [source]
+    return list(map(os.fspath, paths)) if all(map(_is_path, paths)) else []
+
+
+def _own_settings(part: "Source | Table") -> Mapping[str, Any]:
+    return part.settings if isinstance(part, Source) else (part.header or {}).get("settings", {})
+
+
+def _split_for_rewards(options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    if "rewards" not in options:
+        return options, {}
+    from linucb_check.formats.tables.log import split_options
+
+    return split_options(options)
 
 
 def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings and the table options that these arguments of `read_trace` give."""
     refuse_unknown(options, (*SETTING_NAMES, *TABLE_OPTIONS, "initial"))
-    layers = (_settings(settings), _initial_state(options.get("initial")), {**options, "initial": None})
+    layers = (read_settings(settings), _initial_state(options.get("initial")), {**options, "initial": None})
     given = {name: value for layer in layers for name, value in layer.items() if value is not None}
     table = {name: given.pop(name) for name in TABLE_OPTIONS if name in given}
+    for name, needed in _NEEDS.items():
+        if name in table and needed not in table:
+            raise InputError(f"{flag(name)} needs {flag(needed)}. Give both, or neither.")
+    if "time" in table and "delay_column" in table:
+        raise InputError("both --time and --delay-column give each round's delay. Keep one.")
     return given, table
 
 
@@ -91,7 +184,8 @@ def _initial_state(path: Any) -> Mapping[str, Any]:
         return read_state(_file(os.fspath(path)))
 
 
-def _settings(settings: Any) -> Mapping[str, Any]:
+def read_settings(settings: Any) -> Mapping[str, Any]:
+    """From a mapping, or the path of a JSON object."""
     if settings is None or isinstance(settings, Mapping):
         refuse_unknown(settings or (), SETTING_NAMES + TABLE_OPTIONS)
         return settings or {}
@@ -109,7 +203,7 @@ def _settings(settings: Any) -> Mapping[str, Any]:
             values = values.get("settings", values)
         if not isinstance(values, dict):
             raise InputError('the settings must be one JSON object, such as {"lam": 1}.')
-        return _settings(values)
+        return read_settings(values)
 
 
 def _file(name: str) -> File:
@@ -117,47 +211,59 @@ def _file(name: str) -> File:
         return File(sys.stdin.buffer)
     if Path(name).is_file():
         return File(Path(name))
-    if Path(name).is_dir():
-        raise InputError("this is a folder. Name one trace, or audit them all with linucb_check.audit_many.")
     with open(name, "rb") as pipe:
         return File(pipe)
 
 
 def _refuse_table_options(table: Mapping[str, Any]) -> None:
     if table:
-        raise InputError(f"--{min(table).replace('_', '-')} is for the columns of a table. Leave it out here.")
+        raise InputError(f"{flag(min(table))} is for the columns of a table. Leave it out here.")
 
 
-def _suffix(name: str) -> str:
-    return Path(name.lower().removesuffix(".gz")).suffix
+def _opened(
+    source: Any, names: list[str], options: Mapping[str, Any], whole_rounds: bool, label: str | None
+) -> dict[str, "Source | Table"]:
+    """Each of the files or, if there are none, the frame. A crash can have cut off only the last."""
+    if not names:
+        from linucb_check.formats.tables.log import with_header
+        from linucb_check.formats.tables.table import Frame
+
+        return {"": with_header(Frame(source))}
+    parts = {}
+    for name in names:
+        with named(None if name == label else name):
+            parts[name] = _open(_file(name), name, options, whole_rounds and name == names[-1])
+    return parts
 
 
-def _open(file: File, name: str, table: dict[str, Any], whole_rounds: bool) -> Source:
+def _open(file: File, name: str, options: Mapping[str, Any], whole_rounds: bool) -> "Source | Table":
     with file.path.open("rb") as stream:
         magic = stream.read(4)
     if not magic:
         raise InputError("the file is empty, so there are no rounds.")
-    if magic == b"PK\x03\x04" or _suffix(name) == ".npz":
-        _refuse_table_options(table)
+    if magic == b"PK\x03\x04" or suffix_of(name) == ".npz":
+        _refuse_table_options(options)
         return Archive(file)
-    if magic == b"PAR1" or _suffix(name) == ".parquet":
-        from linucb_check.formats.tables.reader import read_parquet
-
-        return read_parquet(file, table)
-    if _suffix(name) in _JSONL_SUFFIXES or starts_like_json(file):
+    is_parquet = magic == b"PAR1" or suffix_of(name) == ".parquet"
+    if not is_parquet and (suffix_of(name) in _JSONL_SUFFIXES or starts_like_json(file)):
         from linucb_check.formats.jsonl import JsonLines
 
-        _refuse_table_options(table)
-        return JsonLines(file, whole_rounds)
-    from linucb_check.formats.tables.reader import read_delimited
+        lines = JsonLines(file, whole_rounds)
+        if not options and not lines.has_labels:
+            return lines
+        from linucb_check.formats.tables.records import Records
 
-    return read_delimited(file, table, whole_rounds)
+        return Records(lines)
+    from linucb_check.formats.tables.log import delimited, with_header
+    from linucb_check.formats.tables.table import Parquet
+
+    return with_header(Parquet(file) if is_parquet else delimited(file, options, whole_rounds))
 
 
 def writer_for(path: str | os.PathLike[str], overwrite: bool) -> Callable[[Run, IO[bytes]], None]:
     """Raises unless a trace can be written there. Call it before long work whose result is that trace."""
     name = os.fspath(path)
-    suffix, zipped = _suffix(name), name.lower().endswith(".gz")
+    suffix, zipped = suffix_of(name), name.lower().endswith(".gz")
     if suffix in _JSONL_SUFFIXES:
         from linucb_check.formats.jsonl import write_jsonl as write
     elif suffix == ".npz" and not zipped:

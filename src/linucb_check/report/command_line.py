@@ -12,7 +12,8 @@ from linucb_check.formats.opening import TABLE_OPTIONS
 from linucb_check.trace.numbers import as_numbers, to_json
 from linucb_check.trace.settings import flag, parse_settings, settings_to_json
 
-_DEFAULTS = {"arithmetic": "auto", "ties": "any", "whole_rounds": False, "discount_lam": False}
+_SWITCHES = ("whole_rounds", "discount_lam", "one_run")
+_DEFAULTS = {"arithmetic": "auto", "ties": "any", **dict.fromkeys(_SWITCHES, False)}
 
 
 def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
@@ -21,12 +22,14 @@ def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
         if value is None or (name in _DEFAULTS and value == _DEFAULTS[name]):
             continue
         yield flag(name)
-        if name not in ("whole_rounds", "discount_lam"):
+        if name == "one_run" and isinstance(value, list):
+            yield from map(_as_argument, value)
+        elif name not in _SWITCHES:
             yield _text(name, value)
 
 
 def _text(name: str, value: Any) -> str:
-    if name in ("settings", "initial"):
+    if name in ("settings", "initial", "rewards"):
         return os.fspath(value)
     if name in (*TABLE_OPTIONS, "arm_labels", "require"):
         return ",".join(map(str, value)) if np.iterable(value) and not isinstance(value, str) else str(value)
@@ -38,6 +41,9 @@ def _text(name: str, value: Any) -> str:
     return exactly if isinstance(exactly, str) else json.dumps(exactly, separators=(",", ":"))
 
 
+def _as_argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") and path != "-" else path
+
+
 def command(subcommand: str, path: str, *arguments: str) -> str:
-    path = f"./{path}" if path.startswith("-") and path != "-" else path
-    return shlex.join(["linucb-check", subcommand, path, *arguments])
+    return shlex.join(["linucb-check", subcommand, _as_argument(path), *arguments])

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linucb_check.errors import InputError
 from linucb_check.trace.batch import Flags, Indices, Numbers
@@ -24,6 +25,25 @@ SLATE_FIELDS = ("chosen", "reward")  # a list, where a round plays several actio
 FLAG_FIELDS = ("forced", "update", "available")
 DEFAULTS = {"forced": False, "update": True}
 _ORDER = {name: position for position, name in enumerate(ROUND_FIELDS)}
+_PLACE = np.dtype([("unit", object), ("number", np.intp)])
+
+Lines = NDArray[Any]  # where each row stands: the numbers of its lines, or what `places` makes
+
+
+def places(lines: Lines | None, start: int, size: int, file: str | None = None) -> Lines:
+    """For rows that are about to leave their file, or their order in it. `start` rows came before."""
+    if lines is not None and file is None:
+        return lines
+    found = np.empty(size, _PLACE)
+    found["unit"].fill(f"{file}: " * (file is not None) + ("row" if lines is None else "line"))
+    found["number"] = np.arange(start, start + size) + 1 if lines is None else lines
+    return found
+
+
+def place(lines: Sequence[Any] | Lines | None, index: int, start: int = 0) -> str:
+    if lines is None:
+        return f"row {start + index + 1}"
+    return "{} {}".format(*lines[index]) if isinstance(lines[index], np.void) else f"line {lines[index]}"
 
 
 class RoundError(InputError):
@@ -42,13 +62,13 @@ def refuse(wrong: Flags, message: str | Callable[[int], str]) -> None:
 
 
 @contextmanager
-def located(start: int, lines: Sequence[int] | Indices | None) -> Iterator[None]:
+def located(start: int, lines: Sequence[Any] | Lines | None) -> Iterator[None]:
     """Put the line and the round in front of a `RoundError`."""
     try:
         yield
     except RoundError as error:
-        place = f"round {start + error.index + 1}"
-        raise InputError(f"{place if lines is None else f'line {lines[error.index]} ({place})'}: {error}") from None
+        round = f"round {start + error.index + 1}"
+        raise InputError(f"{round if lines is None else f'{place(lines, error.index)} ({round})'}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -85,6 +105,12 @@ class Column:
         full[np.arange(width) < self.lengths[:, None]] = self.values
         return full
 
+    def take(self, rounds: Indices) -> "Column":
+        """The items of those rounds, in that order. Round −1 has none."""
+        lengths = np.append(self.lengths, 0)[rounds]
+        shifts = np.append(self.starts, 0)[rounds] - (np.cumsum(lengths) - lengths)
+        return Column(lengths, self.values[np.repeat(shifts, lengths) + np.arange(lengths.sum())])
+
     @cached_property
     def _common_length(self) -> int | None:
         return most if (most := int(self.lengths.max(initial=0))) * len(self.lengths) == len(self.values) else None
@@ -102,7 +128,7 @@ class Chunk:
     start: int  # how many rounds came before
     size: int
     columns: Mapping[str, Column]
-    lines: Indices | None = None  # of a text file
+    lines: Lines | None = None
 
     def __post_init__(self) -> None:
         names = sorted(self.columns, key=lambda name: _ORDER.get(name, len(_ORDER)))

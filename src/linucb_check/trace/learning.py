@@ -10,7 +10,7 @@ from linucb_check.trace.chunk import Chunk, refuse
 from linucb_check.trace.numbers import as_numbers, finite, narrowed, shown
 from linucb_check.trace.settings import Settings
 
-_NO_REWARD = (
+NO_REWARD = (
     "reward is missing, null or NaN. If the learner skipped such rounds, pass --missing-reward skip (the setting"
     " missing_reward); if it learned a 0 from them, --missing-reward zero."
 )
@@ -48,7 +48,7 @@ def learning(chunk: Chunk, settings: Settings, slate: Indices | None) -> dict[st
     if not (known := finite(reward)).all():
         missing = reward != reward
         refuse((~known & ~missing).any(axis=1), "reward is infinite, but must be finite. Correct or remove the round.")
-        refuse((missing & (weights != 0)).any(axis=1) & (settings.missing_reward is None), _NO_REWARD)
+        refuse((missing & (weights != 0)).any(axis=1) & (settings.missing_reward is None), NO_REWARD)
         reward = np.where(missing, 0, reward)
         weights = np.where(missing & (settings.missing_reward == "skip"), 0, weights)
     shape = chunk.size if slate is None else slate.shape

@@ -8,6 +8,7 @@ BOX_FEATURES = 12  # the 2^d vertices of a box are enumerated
 LINE_CHARACTERS = 32 * 2**20
 LINE_LISTS = 250_000
 COLUMNS = 50_000
+GROUPS = 100_000  # runs in one table
 NESTING = 3  # of a field's lists
 DIGITS = 20_000
 EXPONENT = 5_000

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
+from pathlib import Path
 from typing import Any, Self
 
 from linucb_check.errors import InputError
@@ -16,16 +17,15 @@ from linucb_check.trace.kind import Kind
 from linucb_check.trace.layout import Layout, leading_shape, make_layout
 from linucb_check.trace.numbers import as_text, narrowed
 from linucb_check.trace.settings import (
-    INITIAL_STATE,
-    SECOND_VERSION_SETTINGS,
     SETTING_NAMES,
     Settings,
     is_default,
+    need_second_version,
     parse_settings,
     refuse_unknown,
     settings_to_json,
 )
-from linucb_check.trace.source import NO_ROUNDS, Arrays, Kept, Source, is_single_precision
+from linucb_check.trace.source import NO_ROUNDS, Arrays, Kept, Source, implied_dtype
 
 _CACHED_CELLS = 2**20  # a trace of up to this many numbers is read once and kept
 
@@ -62,15 +62,13 @@ class Run:
         return trace
 
     def _open(self, source: Source, settings: Mapping[str, Any], name: str | None) -> None:
-        self.name = name
+        self.name, self._label = name, source.label or name
         # The keywords with which `read_trace(name, ...)` gives these rounds again, if there are any.
         self.read_options: dict[str, Any] | None = None
         self._cache: list[tuple[Chunk, Batch]] | None = None
         self._rounds: int | None = None  # known after one pass
-        with named(name):
-            self._asked = parse_settings(settings)
-            if any(is_single_precision(settings.get(name)) for name in ("actions", *INITIAL_STATE)):
-                self._asked.setdefault("dtype", "float32")
+        with named(self._label):
+            self._asked = parse_settings(settings) | implied_dtype(settings)
             source, found = source.under(self._asked)
             self._source, self._given = source, {**found, **self._asked}
             if source.single_precision:
@@ -95,6 +93,11 @@ class Run:
         return self._given.get("arm_labels")
 
     @property
+    def paths(self) -> list[Path]:
+        """Every file that the rounds are read from."""
+        return [] if self._source.file is None else self._source.file.paths
+
+    @property
     def rounds_hint(self) -> int | None:
         """The number of rounds. For a text file or a long table it is an estimate until they have been read once."""
         return self._rounds or self._source.rounds_hint
@@ -107,7 +110,7 @@ class Run:
     @property
     def notes(self) -> list[str]:
         """How the input was read. Complete after one pass."""
-        unused = "arms" in self._given and self.settings.arms is None
+        unused = "arms" in self._given and self.settings.arms is None and not self._source.counts_arms
         return [*self._source.notes.values(), *["The model is shared, so the setting arms is not used."] * unused]
 
     def given_settings(self) -> dict[str, Any]:
@@ -118,9 +121,8 @@ class Run:
 
     def header(self) -> dict[str, Any]:
         """What a file holds beside the rounds. Its version is the first that has all that is in use."""
-        settings = self.given_settings()
-        is_second = settings.keys() & SECOND_VERSION_SETTINGS or any(c.needs_second_version for c in self.chunks())
-        return {"settings": settings, "format_version": 2 if is_second else 1}
+        is_second = need_second_version(self._given) or any(chunk.needs_second_version for chunk in self.chunks())
+        return {"settings": self.given_settings(), "format_version": 2 if is_second else 1}
 
     def kind(self) -> Kind:
         """That of the whole run. This reads it."""
@@ -148,13 +150,13 @@ class Run:
         changed = type(self).from_source(self._source, self._asked | changes, self.name)
         # No keyword can take away a setting that the file holds.
         if self.read_options is not None and all(value is not None for value in changes.values()):
-            changed.read_options = self.read_options | changes
+            changed.read_options = self.read_options | changes | implied_dtype(self._asked | changes)
         return changed
 
     def digest(self) -> str:
         """The SHA-256 of the file's bytes as they were read or, with no file, of the settings and the rounds."""
         if (file := self._source.file) is not None:
-            with named(self.name):
+            with named(self._label):
                 if file.sha256 is None:
                     file.require_unchanged()
             return str(file.sha256)
@@ -172,15 +174,15 @@ class Run:
 
     def _pass(self) -> Iterator[tuple[Chunk, Batch]]:
         file = self._source.file
-        if file is not None and file.sha256 and (self._cache is None or file.path.exists()):
-            with named(self.name):
+        if file is not None and file.sha256 and (self._cache is None or all(map(Path.exists, file.paths))):
+            with named(self._label):
                 file.require_unchanged()
         if self._cache is not None:
             yield from self._cache
             return
         known_finite = self._rounds is not None and file is None
         cache, fits, cells, rounds = [], True, 0, 0
-        with named(self.name):
+        with named(self._label):
             for chunk in self.layout.recut(self._source.chunks(self.layout)):
                 batch = assemble(chunk, self.layout, known_finite)
                 if (chunk.has("scores") & ~batch.offered).any():

@@ -116,6 +116,10 @@ def is_default(name: str, value: Any) -> bool:
     return name in SECOND_VERSION_SETTINGS and name not in INITIAL_STATE and value == getattr(Settings, name)
 
 
+def need_second_version(parsed: Mapping[str, Any]) -> bool:
+    return any(name in SECOND_VERSION_SETTINGS and not is_default(name, value) for name, value in parsed.items())
+
+
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 

@@ -14,6 +14,7 @@ from linucb_check.trace.chunk import DEFAULTS, LOGGED_FIELDS, ROUND_FIELDS, SECO
 from linucb_check.trace.columns import make_chunk
 from linucb_check.trace.layout import Layout, leading_shape
 from linucb_check.trace.numbers import shown, unwrapped
+from linucb_check.trace.settings import INITIAL_STATE
 
 FORMAT_VERSIONS = (1, 2)
 NO_ROUNDS = "there are no rounds. A trace needs at least one."
@@ -22,10 +23,12 @@ COMPUTED_FIELDS = ("actions", "context", "action", *LOGGED_FIELDS)
 
 
 class Stored(Protocol):
-    """The file behind a source."""
+    """The file, or the files, behind a source."""
 
-    path: Path
     sha256: str | None
+
+    @property
+    def paths(self) -> list[Path]: ...
 
     def require_unchanged(self) -> None: ...
 
@@ -36,7 +39,9 @@ class Source(ABC):
         self.settings: dict[str, Any] = {}  # those that the source itself holds
         self.field_names: tuple[str, ...] = ROUND_FIELDS  # those of its format version
         self.first_round: dict[str, tuple[int, ...]] = {}  # the shape of each field
-        self.first_line: int | None = None
+        self.first_line: Any = None  # an entry of `Lines`
+        self.label: str | None = None  # for errors, if the name of one file would mislead
+        self.counts_arms = False  # it needs the setting `arms` even in the shared model
         self.single_precision = False
         self.keep_chunks = False  # however many: they are slow to make, and smaller than the source
         self.rounds_hint: int | None = None
@@ -75,14 +80,15 @@ class Source(ABC):
 
 
 def common_length(lengths: Mapping[str, int]) -> int:
-    if "reward" not in lengths:
+    if not lengths:
         raise InputError("reward is missing. Give one for each round.")
+    first = "reward" if "reward" in lengths else next(iter(lengths))
     for name, length in lengths.items():
-        if length != lengths["reward"]:
-            raise InputError(f"{name} has {length} rounds, but reward has {lengths['reward']}. Give one entry a round.")
-    if not lengths["reward"]:
+        if length != lengths[first]:
+            raise InputError(f"{name} has {length} rounds, but {first} has {lengths[first]}. Give one entry a round.")
+    if not lengths[first]:
         raise InputError(NO_ROUNDS)
-    return lengths["reward"]
+    return lengths[first]
 
 
 def is_single_precision(value: Any) -> bool:
@@ -96,6 +102,12 @@ def is_single_precision(value: Any) -> bool:
         if isinstance(value, list | tuple | np.ndarray):
             value = next((item for item in value if item is not None), None)
     return False
+
+
+def implied_dtype(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The setting that arrays among these imply, which parsing them would lose."""
+    is_single = any(is_single_precision(settings.get(name)) for name in ("actions", *INITIAL_STATE))
+    return {"dtype": "float32"} if is_single and settings.get("dtype") is None else {}
 
 
 @lru_cache(maxsize=64)
@@ -147,7 +159,7 @@ class Kept(Source):
         super().__init__()
         self.chunk = joined(chunks)
         self.first_round, self.first_line, self.notes = origin.first_round, origin.first_line, dict(origin.notes)
-        self.single_precision = origin.single_precision
+        self.single_precision, self.label, self.counts_arms = origin.single_precision, origin.label, origin.counts_arms
         self.rounds_hint = self.chunk.size
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:

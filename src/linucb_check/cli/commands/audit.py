@@ -25,6 +25,8 @@ def _refuse_outputs(files: dict[str, str], force: bool, trace: "Trace") -> None:
         if path in ("", "-"):
             raise InputError(f"{flag} needs the name of a file. Only --json prints to standard output.")
         refusals[flag](path, force, trace)
+        if os.path.exists(path) and any(map(Path(path).samefile, trace.paths)):
+            raise InputError(f"{path} is part of the input. Choose another name.")
 
 
 @click.command("audit")
@@ -54,17 +56,21 @@ def command(
 ) -> None:
     """Decide every step of the regret proof in every round of a trace.
 
-    TRACE is a JSONL, NPZ, CSV or Parquet file, or - for standard input. Several files, or a folder, give one summary.
+    TRACE is a JSONL, NPZ, CSV or Parquet file, or - for standard input. Several files, a folder or --group
+    give one summary of their runs; with --one-run the files are parts of one.
     """
+    from linucb_check.formats.folders import is_dataset
+
     how, reading = split_options(options)
     asked = {"--html": html, "--junit": junit, "--rounds-out": rounds_out}
     files = {flag: path for flag, path in asked.items() if path is not None}
-    if len(paths) > 1 or Path(paths[0]).is_dir() or scheduler:
+    several = len(paths) > 1 or (Path(paths[0]).is_dir() and not is_dataset(paths[0]))
+    if (several and not reading["one_run"]) or (reading["group"] and reading["group_value"] is None) or scheduler:
         from linucb_check.cli.sweep import run_sweep
 
         if files:
             raise InputError(
-                f"{next(iter(files))} is for one trace, not for several, a folder or a cluster. "
+                f"{next(iter(files))} is for one trace, not for several, a folder, groups or a cluster. "
                 "Audit each trace on its own, or use --json for the summary of all."
             )
         context.exit(
@@ -73,7 +79,7 @@ def command(
     from linucb_check.auditing import audit
     from linucb_check.formats import read_trace
 
-    trace = read_trace(paths[0], **reading)
+    trace = read_trace(paths, **reading)
     if files:
         _refuse_outputs(files, force, trace)
     passes = (3 if how["arithmetic"] == "all" else 1) + bool(rounds_out)

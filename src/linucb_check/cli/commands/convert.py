@@ -8,11 +8,11 @@ from linucb_check.cli.settings import trace_options
 
 
 @click.command("convert", short_help="Write a trace in another format, losing nothing.")
-@click.argument("source", metavar="IN")
+@click.argument("sources", metavar="IN...", nargs=-1, required=True)
 @click.argument("target", metavar="OUT")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @trace_options
-def command(source: str, target: str, force: bool, **options: Any) -> None:
+def command(sources: tuple[str, ...], target: str, force: bool, **options: Any) -> None:
     """Write the trace IN (- for standard input), with its settings, as OUT.
 
     OUT ends in .jsonl, .npz, .parquet, .csv or .tsv, and .gz may follow the text formats. A format that cannot hold
@@ -22,7 +22,7 @@ def command(source: str, target: str, force: bool, **options: Any) -> None:
     from linucb_check.formats.opening import writer_for
 
     writer_for(target, force)
-    trace = read_trace(source, **options)
+    trace = read_trace(sources, **options)
     trace.write(target, overwrite=force)
     for note in trace.notes:
         click.echo(note, err=True)

@@ -16,12 +16,12 @@ def _with_round_column(command: click.Command) -> click.Command:
 
 @_with_round_column
 @click.command("explain")
-@click.argument("path", metavar="TRACE")
+@click.argument("paths", metavar="TRACE...", nargs=-1, required=True)
 @click.option("--round", "number", metavar="T", type=click.IntRange(1), required=True, help="Rounds count from 1.")
 @click.option("--size", type=click.IntRange(1), default=8, show_default=True, help="The rows and columns to show.")
 @judging_options
 @trace_options
-def command(path: str, number: int, size: int, rtol: Any, ties: str, **reading: Any) -> None:
+def command(paths: tuple[str, ...], number: int, size: int, rtol: Any, ties: str, **reading: Any) -> None:
     """Work out one round as on paper, beside the logged values.
 
     The exit code is 0 whether or not the round's checks hold.
@@ -30,4 +30,4 @@ def command(path: str, number: int, size: int, rtol: Any, ties: str, **reading: 
     from linucb_check.formats import read_trace
     from linucb_check.report.views.explain import explain
 
-    echo(explain(read_trace(path, **reading), number, size=size, rtol=checked_rtol(rtol), ties=ties))
+    echo(explain(read_trace(paths, **reading), number, size=size, rtol=checked_rtol(rtol), ties=ties))

@@ -1,13 +1,11 @@
-"""Auditing many files."""
+"""Auditing many files, or the groups of one."""
 
 import os
-import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import filterfalse
-from pathlib import Path
 from typing import Any
 
 from linucb_check.auditing import audit
@@ -16,14 +14,14 @@ from linucb_check.experiments.sweeps.outcome import Outcome, count_statuses, des
 from linucb_check.experiments.sweeps.share import Share
 from linucb_check.experiments.sweeps.workers import Progress, run_all
 from linucb_check.formats import Trace
-from linucb_check.formats.opening import split_reading_options
+from linucb_check.formats.folders import is_dataset, traces_below
+from linucb_check.formats.opening import read_groups, read_settings, split_reading_options
+from linucb_check.report.command_line import command, flags_for
 from linucb_check.trace.numbers import shown
 from linucb_check.trace.settings import parse_settings
 
-PathLike = str | os.PathLike[str]
-
-SUFFIXES = (".jsonl", ".ndjson", ".npz", ".csv", ".tsv", ".parquet")
 _AUDIT_OPTIONS = ("arithmetic", "digits", "rtol", "ties", "require", "diagnose")
+_FIRST_ROUNDS = 20  # within which a learner that has a past is told from a new one
 # The first status that any file has is the sweep's.
 _EXIT_CODES = {"fail": 1, "error": 2, "inconclusive": 3, "pass": 0}
 
@@ -32,6 +30,8 @@ _EXIT_CODES = {"fail": 1, "error": 2, "inconclusive": 3, "pass": 0}
 class Summary:
     files: list[Outcome]
     ignored: list[str]  # in the folders, but not named like traces
+    notes: list[str] = field(default_factory=list)
+    unit: str = "file"  # what each outcome is of
 
     @property
     def counts(self) -> dict[str, int]:
@@ -57,6 +57,7 @@ class Summary:
             "confidence": share and share.to_dict(),
             "files": [outcome.to_dict() for outcome in self.files],
             "ignored": self.ignored,
+            "notes": self.notes,
         }
 
     def __str__(self) -> str:
@@ -67,14 +68,14 @@ class Summary:
         for (status, finding), outcomes in alike.items():
             names = _some([outcome.name for outcome in outcomes], 3 if status in ("pass", "error") else len(outcomes))
             lines.append(f"{status:<13}{names}: {finding}")
-            if command := outcomes[0].explain:
-                lines.append(f"{'':<13}{command}")
-        lines += ["", f"{len(self.files):,} file{'s' * (len(self.files) > 1)}: {describe_counts(self.counts)}."]
+            if explain := outcomes[0].explain:
+                lines.append(f"{'':<13}{explain}")
+        lines += ["", f"{len(self.files):,} {self.unit}{'s' * (len(self.files) > 1)}: {describe_counts(self.counts)}."]
         if self.ignored:
             lines.append(f"Left out {len(self.ignored):,} not named like a trace: {_some(self.ignored, 3)}")
         if share := self.confidence:
             lines.append(str(share))
-        return "\n".join(lines)
+        return "\n".join(lines + self.notes)
 
 
 def _some(names: list[str], most: int) -> str:
@@ -87,7 +88,7 @@ def _finding(outcome: Outcome) -> str:
 
 
 def audit_many(
-    paths: PathLike | Iterable[PathLike | Trace],
+    paths: Any,
     executor: Executor | None = None,
     jobs: int | None = None,
     *,
@@ -96,43 +97,108 @@ def audit_many(
 ) -> Summary:
     """Audit each file or `Trace`, and each trace in or below each folder, with the `options` of `audit`.
 
-    The work runs on `executor`, or else on `jobs` local processes (one a core; 1 stays in this process).
-    A file that cannot be audited gets the status "error", and does not stop the rest. A bad option raises.
+    With `group`, each value of that column is a run, and `paths` may be a data frame. With `one_run`, all the files
+    are parts of one input. The work runs on `executor`, or else on `jobs` local processes (one a core; 1 stays in this
+    process). A file that cannot be audited gets the status "error", and does not stop the rest. A bad option raises.
     """
-    files, ignored = _expand([paths] if isinstance(paths, str | os.PathLike | Trace) else paths)
-    return Summary(run_all(partial(_audit_file, _checked(options)), files, executor, jobs, progress, _failed), ignored)
+    how, reading = _checked(options)
+    table = {
+        name: value for layer in (reading["settings"], reading) for name, value in layer.items() if value is not None
+    }
+    is_grouped = "group" in table and "group_value" not in table
+    is_frame = is_grouped and (hasattr(paths, "__arrow_c_stream__") or hasattr(paths, "iloc"))
+    given = [paths] if is_frame or isinstance(paths, str | os.PathLike | Trace) else list(paths)
+    if is_frame:
+        files, ignored = [_File("the table", paths)], list[str]()
+    else:
+        files, ignored = _expand(given, bool(table.get("one_run")), [table.get("rewards"), table.get("initial")])
+    if is_grouped:
+        runs = [run for file in files for run in _groups(file, table["group"], reading)]
+        return Summary(run_all(partial(_audit_file, how), runs, executor, jobs, progress, _failed), ignored, unit="run")
+    anywhere = {name: os.path.abspath(table[name]) for name in ("rewards", "initial") if _is_path(table.get(name))}
+    outcomes = run_all(partial(_audit_file, how | reading | anywhere), files, executor, jobs, progress, _failed)
+    if not (all(map(_is_path, given)) and _look_like_parts(outcomes)):
+        return Summary(outcomes, ignored)
+    flags = flags_for({**table, "settings": None, "one_run": True} | {n: how.get(n) for n in _AUDIT_OPTIONS[:-1]})
+    note = (
+        "The first file passes and later ones fail from their first rounds, so they look like parts of one run. To "
+        f"audit them as one: {command('audit', *map(os.fspath, given), *flags)}"
+    )
+    return Summary(outcomes, ignored, [note])
 
 
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    """Refuse, once, what would be wrong for any file."""
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _look_like_parts(outcomes: list[Outcome]) -> bool:
+    """A short part may pass by chance, so half of them will do."""
+    first, *later = outcomes
+    starts = [
+        min((t or 1 for id, t in outcome.violated.items() if id == "choice" or id.startswith("logged_")), default=None)
+        for outcome in later
+    ]
+    early = sum(start is not None and start <= _FIRST_ROUNDS for start in starts)
+    return first.status == "pass" and 2 * early >= len(later) > 0
+
+
+def _checked(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for the audit and those for `read_trace`. Refuses, once, what would be wrong for any file."""
     how = {name: options[name] for name in _AUDIT_OPTIONS if name in options}
     audit(Trace(action=[[1]], reward=[0], lam=1, alpha=1), **how)  # one round, to try the options on
-    reading = {
-        name: value for name, value in options.items() if name not in (*how, "observers", "settings", "whole_rounds")
-    }
-    settings, table = split_reading_options(options.get("settings"), reading)
-    parse_settings(settings)
-    return options | {"settings": settings | table}
+    how |= {name: options[name] for name in options.keys() & {"observers"}}
+    reading = {name: value for name, value in options.items() if name not in how}
+    reading["settings"] = read_settings(options.get("settings"))
+    keywords = {name: value for name, value in reading.items() if name not in ("settings", "whole_rounds", "one_run")}
+    parse_settings(split_reading_options(reading["settings"], keywords)[0])
+    return how, reading
 
 
 @dataclass(frozen=True)
 class _File:
     name: str
-    path: str | Trace  # a path is absolute, since a worker has its own working directory
+    # What `audit` takes, or the error in reading it. Paths are absolute, since a worker has its own working directory.
+    path: Any
+
+
+def _groups(file: _File, column: Any, reading: dict[str, Any]) -> Iterator[_File]:
+    """Each run goes to its worker in memory, so that the table is read once."""
+    if isinstance(file.path, Trace):
+        raise InputError(f"{file.name} is one run already. Give group a file or a data frame.")
+    groups = _attempt(partial(read_groups, file.path, **reading))
+    if isinstance(groups, InputError):
+        yield _File(file.name, _without_name(groups, file))
+        return
+    for value, opened in groups.items():
+        run = _attempt(lambda: opened().head(sys.maxsize))  # noqa: B023 (called at once)
+        yield _File(f"{file.name} [{column}={value}]", _without_name(run, file) if isinstance(run, InputError) else run)
+
+
+def _attempt(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except InputError as error:
+        return error
+
+
+def _without_name(error: InputError, file: _File) -> InputError:
+    return InputError(str(error).removeprefix(f"{file.path}: ")) if _is_path(file.path) else error
 
 
 def _audit_file(options: dict[str, Any], file: _File) -> Outcome:
+    if isinstance(file.path, InputError):
+        raise file.path
     return Outcome.of(file.name, audit(file.path, jobs=1, **options))
 
 
 def _failed(file: _File, error: Exception) -> Outcome:
     if isinstance(error, InputError):
-        return Outcome(file.name, "error", str(error).removeprefix(f"{file.path}: "))
+        return Outcome(file.name, "error", str(_without_name(error, file)))
     cause = " ".join(f"{type(error).__name__}: {error}".split())
     return Outcome(file.name, "error", f"the audit broke off ({cause}). Audit this file alone to see more.")
 
 
-def _expand(paths: Iterable[PathLike | Trace]) -> tuple[list[_File], list[str]]:
+def _expand(paths: list[Any], one_run: bool, besides: list[Any]) -> tuple[list[_File], list[str]]:
     """Each file once, so that none counts as two runs."""
     files, ignored = dict[str | Trace, _File](), list[str]()
     for number, path in enumerate(paths, 1):
@@ -142,31 +208,14 @@ def _expand(paths: Iterable[PathLike | Trace]) -> tuple[list[_File], list[str]]:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"{shown(path)} is not a path or a Trace. Open a data frame with read_trace.")
         names = [os.fspath(path)]
-        if os.path.isdir(path):
-            below = _files_below(names[0])
-            names = list(filter(_is_trace, below))
-            ignored += filterfalse(_is_trace, below)
-            if not names:
-                raise InputError(f"{path}: the folder has no file that ends in {', '.join(SUFFIXES)}. Name the files.")
+        if os.path.isdir(path) and not (one_run or is_dataset(names[0])):
+            names, others = traces_below(names[0], besides)
+            ignored += others
         for name in names:
-            files.setdefault(os.path.realpath(name), _File(name, os.path.abspath(name)))
+            files.setdefault(os.path.realpath(name), _File(name, name if name == "-" else os.path.abspath(name)))
     if not files:
         raise InputError("there are no traces to audit. Give files or folders.")
-    return list(files.values()), [name for name in ignored if os.path.realpath(name) not in files]
-
-
-def _is_trace(name: str) -> bool:
-    return Path(name.lower().removesuffix(".gz")).suffix in SUFFIXES
-
-
-def _files_below(folder: str) -> list[str]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot be listed: {error.strerror}. Check its permissions.")
-
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [os.path.join(parent, name) for name in names if not name.startswith(".")]
-    return sorted(
-        found, key=lambda name: (re.sub(r"\d+", lambda number: number[0].zfill(20), name), name)
-    )  # 2 before 10
+    found = list(files.values())
+    if one_run and len(found) > 1:
+        found = [_File(_some([file.name for file in found], 1), [file.path for file in found])]
+    return found, [name for name in ignored if os.path.realpath(name) not in files]

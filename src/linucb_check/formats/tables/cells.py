@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,7 @@ from linucb_check.formats.tables.table import Cells, DecimalMark, is_list, is_te
 from linucb_check.trace import limits
 from linucb_check.trace.batch import Flags, Indices, Numbers
 from linucb_check.trace.chunk import PER_ACTION_FIELDS, Column, RoundError
-from linucb_check.trace.columns import TRUTH, make_column
+from linucb_check.trace.columns import TRUTH, checked_column, make_column
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.numbers import (
     DECIMAL,
@@ -31,6 +34,9 @@ Label = int | float | str
 GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_PYTHON_WORDS = {"nan": "NaN", "inf": "Infinity", "True": "true", "False": "false", "None": "null"}
+_PYTHON_WORD = re.compile(rf"\b({'|'.join(_PYTHON_WORDS)})\b")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
 def is_plain(text: str) -> bool:
@@ -81,7 +87,10 @@ def read_label(cell: Any) -> Label | None:
 
 def distinct(cells: Cells, name: str, read: Callable[[Any], Any]) -> tuple[list[Any], Indices]:
     """`read` of each distinct cell, and which of them each row has."""
-    if isinstance(cells, list) or pa.types.is_nested(cells.type) or pa.types.is_null(cells.type):
+    if isinstance(cells, list) and set(map(type, cells)) <= {str, int, NoneType}:
+        code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+        values, codes = list(code_of), np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells))
+    elif isinstance(cells, list) or pa.types.is_nested(cells.type) or pa.types.is_null(cells.type):
         values, codes = as_list(cells), np.arange(len(cells))
     else:
         if pa.types.is_dictionary(cells.type):
@@ -140,6 +149,8 @@ def _present(cells: Cells) -> Flags:
 
 def _as_floats(cells: Cells) -> Numbers | None:
     """A numeric array in float64, or None if that is not known to be exact."""
+    if not isinstance(cells, list) and pa.types.is_boolean(cells.type):
+        cells = cells.cast(pa.uint8())
     if isinstance(cells, list) or not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
         return None
     with np.errstate(invalid="ignore"):
@@ -155,8 +166,10 @@ def numbers(cells: Cells, name: str, mark: DecimalMark) -> tuple[Numbers, Flags]
     """Each row's number, with 0 in the gaps, and which rows have one."""
     if (floats := _as_floats(cells)) is not None:
         return floats, _present(cells)
+    if isinstance(cells, list) and set(map(type, cells)) <= {float, int, NoneType}:
+        return flat_numbers([cell or 0 for cell in cells]), np.array([cell is not None for cell in cells], bool)
     values, codes = distinct(cells, name, lambda cell: read_number(cell, mark))
-    present = np.array([value is not None for value in values])
+    present = np.array([value is not None for value in values], bool)
     return flat_numbers([0 if value is None else value for value in values])[codes], present[codes]
 
 
@@ -171,24 +184,87 @@ def read_nest(cell: Any) -> Any:
     if text.startswith("[") and "," not in text:
         text = re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", text)
         text = re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
-    if "n" in text:
-        text = re.sub(r"\binf\b", "Infinity", re.sub(r"\bnan\b", "NaN", text))
+    if "n" in text or "ue" in text or "se" in text:
+        text = _PYTHON_WORD.sub(lambda word: _PYTHON_WORDS[word[0]], text)
     return parse_json(text)
+
+
+def _read_items(cell: Any, labels: Container[Label]) -> list[Any]:
+    """Text is a list only if it parses as one, and is not one of the `labels`."""
+    if not isinstance(cell, str):
+        return list(cell) if isinstance(cell, list | tuple) or np.ndim(cell) else [cell]
+    if (text := cell.strip())[:1] + text[-1:] != "[]" or (labels and read_label(text) in labels):
+        return [cell]
+    with suppress(InputError):
+        return parse_json(text) if '"' in text else read_nest(text)
+    if not _QUOTED.sub("", text[1:-1]).strip(", \n"):  # as Python and numpy print labels
+        return [label[1:-1] for label in _QUOTED.findall(text)]
+    return [cell]
+
+
+@contextmanager
+def items_of(cells: Cells, labels: Container[Label] = ()) -> Iterator[tuple[Indices | None, Cells]]:
+    """How many items each row lists, and all the items. None, and the cells, if no row has a list."""
+    lengths = None
+    if not isinstance(cells, list) and is_list(cells.type):
+        lengths, cells = _sizes(cells) * _present(cells), cells.flatten()
+    elif _may_hold_lists(cells):
+        lists, codes = distinct(cells, "", lambda cell: _read_items(cell, labels))
+        lists = [lists[code] for code in codes.tolist()]
+        lengths, cells = np.fromiter(map(len, lists), np.intp), list(chain.from_iterable(lists))
+    try:
+        yield lengths, cells
+    except RoundError as error:
+        if lengths is not None:
+            error.index = int(np.searchsorted(np.cumsum(lengths), error.index, side="right"))
+        raise
+
+
+def _may_hold_lists(cells: Cells) -> bool:
+    if isinstance(cells, list):
+        return not set(map(type, cells)) <= {float, int, bool, NoneType}
+    return is_text(cells.type) and (cells.type != pa.string() or b"[" in bytes(cells.buffers()[2] or b""))
+
+
+def _sizes(lists: Cells) -> Indices:
+    if pa.types.is_fixed_size_list(lists.type):
+        return np.full(len(lists), lists.type.list_size)
+    return np.diff(as_numpy(lists.offsets)).astype(np.intp)
+
+
+def listed_column(lengths: Indices | None, values: Numbers, present: Flags, gap: Any) -> Column:
+    """From what `items_of` gave. A row with nothing but gaps lacks the field; in another, `gap` stands for each."""
+    if lengths is None:
+        return Column(present.astype(np.intp), values if present.all() else values[present])
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    filled = np.bincount(rows[present], minlength=len(lengths)) > 0
+    return Column(lengths * filled, np.where(present, values, gap)[filled[rows]])
+
+
+def listed_numbers(cells: Cells, name: str, mark: DecimalMark) -> Column:
+    """Each row's number, or list of them. NaN is a gap."""
+    with items_of(cells) as (lengths, items):
+        values, present = numbers(items, name, mark)
+    return listed_column(lengths, values, present & (values == values), np.nan)
 
 
 def holds_lists(cells: Cells) -> bool:
     if not isinstance(cells, list) and pa.types.is_nested(cells.type):
-        return True
+        return not pa.types.is_struct(cells.type)
     if not isinstance(cells, list) and (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
         return False
     first = next((cell for cell in as_list(cells) if cell is not None and (not isinstance(cell, str) or cell)), None)
-    return first.lstrip().startswith("[") if isinstance(first, str) else hasattr(first, "__len__")
+    if isinstance(first, str):
+        return first.lstrip().startswith("[")
+    return hasattr(first, "__len__") and not isinstance(first, Mapping)
 
 
 def nested(cells: Cells, name: str, field: str, layout: Layout) -> Column:
     """A field that has all of a row's numbers in one cell."""
     if field != "action_set" and (column := _from_lists(cells, field, layout.item_shape(field))):
-        return column
+        return checked_column(field, column)
+    if isinstance(cells, list) and str not in map(type, cells):
+        return make_column(field, cells, layout)
     values, codes = distinct(cells, name, read_nest)
     return make_column(field, [values[code] for code in codes.tolist()], layout)
 
@@ -202,9 +278,7 @@ def _from_lists(cells: Cells, field: str, shape: tuple[int, ...]) -> Column | No
     for depth, size in enumerate((None,) * (field in PER_ACTION_FIELDS) + shape):
         if not is_list(cells.type) or (depth and cells.null_count):
             return None
-        fixed = pa.types.is_fixed_size_list(cells.type)
-        sizes = np.full(len(cells), cells.type.list_size) if fixed else np.diff(as_numpy(cells.offsets))
-        sizes = sizes if depth else sizes[present]
+        sizes = _sizes(cells) if depth else _sizes(cells)[present]
         if not (sizes > 0 if size is None else sizes == size).all():
             return None
         if size is None:

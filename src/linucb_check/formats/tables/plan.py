@@ -1,7 +1,7 @@
 """How a table will be read under given settings: its layout, its fields' columns, its arms and its categories."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -17,7 +17,17 @@ from linucb_check.formats.tables.arms import (
     in_order,
     refuse_unknown_count,
 )
-from linucb_check.formats.tables.cells import Label, as_list, distinct, holds_lists, numbers, read_label, read_nest
+from linucb_check.formats.tables.cells import (
+    GAPS,
+    Label,
+    as_list,
+    distinct,
+    holds_lists,
+    items_of,
+    numbers,
+    read_label,
+    read_nest,
+)
 from linucb_check.formats.tables.dates import refuse_newest_first
 from linucb_check.formats.tables.long import RoundNames
 from linucb_check.formats.tables.roles import Roles, listed
@@ -25,8 +35,10 @@ from linucb_check.formats.tables.table import Rows, Table
 from linucb_check.formats.tables.totals import Totals
 from linucb_check.formats.text import CUT_OFF_REMEDY
 from linucb_check.trace import limits
-from linucb_check.trace.chunk import FLAG_FIELDS, RoundError
+from linucb_check.trace.chunk import FLAG_FIELDS, LEARNING_FIELDS, RoundError, place
+from linucb_check.trace.columns import TRUTH
 from linucb_check.trace.layout import leading_shape
+from linucb_check.trace.settings import INITIAL_STATE
 
 _SCALARS = ("forced", "update", "radius", "beta", "det", "logdet")
 _STATE = {"V": 2, "b": 1, "W": 2, "theta": 1}
@@ -38,11 +50,9 @@ def at_rows(table: Table, block: Rows, start: int) -> Iterator[None]:
     try:
         yield
     except RoundError as error:
-        if block.lines is None:
-            raise InputError(f"row {start + error.index + 1}: {error}") from None
-        line = block.lines[error.index]
-        cut = f" This last line may be cut off. {CUT_OFF_REMEDY}" * bool(line == table.open_line)
-        raise InputError(f"line {line}: {error}{cut}") from None
+        where = place(block.lines, error.index, start)
+        cut = f" This last line may be cut off. {CUT_OFF_REMEDY}" * where.endswith(f"line {table.open_line}")
+        raise InputError(f"{where}: {error}{cut}") from None
 
 
 def numbered_blocks(table: Table, columns: Any, numeric: Any = (), small: bool = False) -> Iterator[tuple[int, Rows]]:
@@ -54,50 +64,56 @@ def numbered_blocks(table: Table, columns: Any, numeric: Any = (), small: bool =
 
 
 class Plan:
-    def __init__(self, table: Table, options: Mapping[str, Any], settings: Mapping[str, Any], is_ours: bool) -> None:
+    def __init__(
+        self, table: Table, options: Mapping[str, Any], settings: Mapping[str, Any], is_ours: bool, by_name: bool
+    ) -> None:
+        """`by_name` says that a column named weight, delay, discount or available is that field."""
         self.table, self.settings, self.is_ours = table, settings, is_ours
         self.roles = roles = Roles(table.names, options)
         self.disjoint = settings.get("model") == "disjoint"
-        assert roles.reward is not None
+        rewards = [] if roles.reward is None else [roles.reward]
         # Fields with a column for each number, and those with all of a row's numbers in one cell.
-        self.flat = {"reward": [roles.reward]}
-        self.flat |= {name: [column] for name in _SCALARS if (column := roles.named(name)) is not None}
+        self.flat = {name: [column] for name in _SCALARS if (column := roles.named(name)) is not None}
+        self.flat |= {name: [c] for name in LEARNING_FIELDS if (c := roles.learning(name, by_name)) is not None}
         self.nested: dict[str, int] = {}
         self.first_round: dict[str, tuple[int, ...]] = {}
         self.rows_a_round = 1.0
 
-        table.settle_mark([roles.reward, *(column for column in roles.features if column not in roles.one_hot)])
+        table.settle_mark([*rewards, *(column for column in roles.features if column not in roles.one_hot)])
         whole = {name: roles.peek(name) for name in ("actions", "context", "action", "action_set", "scores", *_STATE)}
-        whole["available"] = roles.peek("available") if is_ours else None
-        telling = [roles.round, roles.chosen, *roles.features[:1], *roles.one_hot, *whole.values()]
-        self.first = table.sample([column for column in telling if column is not None] or [roles.reward])
+        available = roles.available or (self._own_available() if by_name else [])
+        telling = [roles.round, roles.chosen, *rewards, *roles.features[:1], *roles.one_hot, *whole.values()]
+        self.first = table.sample([column for column in (*telling, *available[:1]) if column is not None] or [0])
         self.long = self._is_long()
         self._take_nested(whole)
         self.categories = self._categories()
+        self.per_arm = roles.per_arm
         self.vector = self._take_features("features" in options)
         self.arm = roles.given_or_named("arm") if self.long and self.disjoint else None
         if "arm" in options and not (self.long and self.disjoint):
             raise InputError("--arm is for a long table under --model disjoint. In a wide one, name it with --chosen.")
         try:
             self.arms = self._arms()
+            self._split_features()
             self._take_scores()
-            self._take_available()
+            self._take_available(available)
             self._take_state()
             self._refuse_unclear_order()
         except InputError:
             # A sum in the column of the arms looks like one more arm.
             totals = self._totals()
-            for start, block in numbered_blocks(table, [roles.reward, *totals.patterns]):
+            for start, block in numbered_blocks(table, [*rewards, *totals.patterns]):
                 with at_rows(table, block, start):
                     totals.refuse(block)
             raise
         self.totals = self._totals()
-        if roles.round is None:
+        if roles.round is None and not is_ours:
             refuse_newest_first(table, roles)
 
     def _totals(self) -> Totals:
         roles = self.roles
-        labels = [column for column in (roles.round, roles.chosen, self.arm, *roles.one_hot) if column is not None]
+        columns = (roles.round, roles.chosen, self.arm, *roles.one_hot, *roles.keys.values())
+        labels = [column for column in columns if column is not None]
         return Totals(self.table, roles, labels, self.settings.get("arm_labels", ()))
 
     def numeric_columns(self) -> list[int]:
@@ -105,6 +121,8 @@ class Plan:
         roles = self.roles
         columns = [column for field, columns in self.flat.items() if field not in FLAG_FIELDS for column in columns]
         columns += [column for column in roles.features if self.vector and column not in self.categories]
+        if roles.reward is not None and not holds_lists(self.first.columns[roles.reward]):
+            columns.append(roles.reward)
         for column in (roles.round, roles.chosen if self.long else None):
             if column is not None and isinstance(read_label(as_list(self.first.columns[column][:1])[0]), int):
                 columns.append(column)
@@ -115,14 +133,14 @@ class Plan:
 
     def _is_long(self) -> bool:
         roles = self.roles
-        if roles.round is None:
+        if roles.round is None or roles.per_arm:
             return False
         names = RoundNames(self.table, roles.round)
         could_be_long = roles.chosen is not None and roles.features
         rounds, first_size, repeats = 0, 0, False
         for start, block in numbered_blocks(self.table, {roles.round, roles.chosen} - {None}, small=True):
             with at_rows(self.table, block, start):
-                begins = names.beginnings(block.columns[roles.round])
+                begins = names.beginnings(block.columns[roles.round], block.opens_file)
                 repeats |= not begins.all()
                 if repeats and not could_be_long:
                     raise RoundError(
@@ -170,13 +188,23 @@ class Plan:
     def _take_features(self, asked: bool) -> str | None:
         """The field that the feature columns make up. A long table's rows are read as contexts, then gathered."""
         roles = self.roles
-        if self.disjoint and roles.chosen is None:
+        if (self.disjoint or self.per_arm) and roles.chosen is None:
             raise InputError(
                 f"there is no column chosen, for the arm played. Name it with --chosen. {roles.inventory()}"
             )
         if not roles.features:
             if not self.nested.keys() & {"actions", "context", "action"} and "actions" not in self.settings:
                 raise InputError(f"there are no columns x0, x1, ... Name them with --features. {roles.inventory()}")
+            return None
+        shape = None  # of the first cell, if it holds all the features
+        if len(roles.features) == 1 and not roles.one_hot and holds_lists(self.first.columns[roles.features[0]]):
+            with at_rows(self.table, self.first, 0):
+                shape = leading_shape(self._first_cell(roles.features[0]))
+            self.per_arm |= not self.long and len(shape) == 2 and min(shape) > 1
+        if self.per_arm and shape is None:
+            return "actions"
+        if self.per_arm and shape is not None:
+            self.nested["actions"], self.first_round["actions"] = roles.features[0], shape
             return None
         if not self.long and not self.disjoint:
             arm = roles.chosen
@@ -189,14 +217,12 @@ class Plan:
                     f"the table has a row for each round and the arm in {self.name(arm)}, as the disjoint model does. "
                     f"Pass --model disjoint{f' --chosen {self.name(arm)}' * (roles.chosen is None)}. If instead each "
                     "row is an offered action, name the round's column with --round; if it is the vector played, "
-                    "pass --chosen '' and --features."
+                    "pass --chosen '' and --features. If the row has each arm's features, pass --arm-features."
                 )
         field = "context" if self.long or self.disjoint else "action"
         width = sum(len(self.categories.get(column, [0])) for column in roles.features)
-        if len(roles.features) == 1 and not roles.one_hot and holds_lists(self.first.columns[roles.features[0]]):
-            self.nested[field] = roles.features[0]
-            with at_rows(self.table, self.first, 0):
-                width = max(leading_shape(self._first_cell(roles.features[0])), default=0)
+        if shape is not None:
+            self.nested[field], width = roles.features[0], max(shape, default=0)
         if self.long:
             self.first_round["actions"] += (width,)
         else:
@@ -204,14 +230,27 @@ class Plan:
             self.first_round[field] = (width,)
         return None if field in self.nested else field
 
+    def _split_features(self) -> None:
+        """Columns that hold the first arm's features, then the second's, and so on."""
+        if self.vector == "actions" and self.arms:
+            count, columns = len(self.arms.labels), len(self.roles.features)
+            if columns % count:
+                raise InputError(
+                    f"--arm-features names {columns} columns, which is not the same number for each of {count} arms. "
+                    "Correct it, or --arms."
+                )
+            self.first_round["actions"] = (count, columns // count)
+
     def _labels(self, columns: list[int], most: int, enough: int | None = None) -> dict[int, set[Label]]:
         """The labels in each column, by a pass that ends once there are `enough`."""
         seen: dict[int, set[Label]] = {column: set() for column in columns}
         sampled = [(0, self.first)] if set(columns) <= self.first.columns.keys() else []
         for start, block in chain(sampled, numbered_blocks(self.table, columns)):
             for column, labels in seen.items():
-                with at_rows(self.table, block, start):
-                    labels.update(distinct(block.columns[column], self.name(column), read_label)[0])
+                cells = block.columns[column]
+                listing = items_of(cells) if column == self.roles.chosen else nullcontext((None, cells))
+                with at_rows(self.table, block, start), listing as (_, items):
+                    labels.update(distinct(items, self.name(column), read_label)[0])
                 labels.discard(None)  # reported when the rows are read
                 if len(labels) > most:
                     raise InputError(f"column {self.name(column)} is past the limit of {most:,} different values.")
@@ -229,15 +268,20 @@ class Plan:
         """None where `chosen` is a mark, or a plain index into each round's own actions."""
         settings, column = self.settings, self.arm if self.long else self.roles.chosen
         standing = "actions" in settings and "actions" not in self.nested and not self.roles.features
-        if column is None or not (self.disjoint or standing):
+        by_arm = self.vector == "actions" or (self.per_arm and "arm_labels" in settings)
+        if column is None or not (self.disjoint or standing or by_arm):
             return None
         if "arm_labels" in settings:
             return declared_arms(settings["arm_labels"], escaped=self.is_ours and self.first.lines is not None)
-        count = settings.get("arms") if self.disjoint else None
+        count = settings.get("arms") if self.disjoint or by_arm else None
         for shape in (getattr(settings.get("actions"), "shape", ()), self.first_round.get("actions", ())):
             count = count or (shape[0] if shape else None)
-        if not count and getattr(settings.get("theta_star"), "ndim", 0) > 1:
+        if not count and getattr(settings.get("theta_star"), "ndim", 0) > 1 and not by_arm:
             count = len(settings["theta_star"])
+        if not count and by_arm:
+            raise InputError("--arm-features needs the number of arms. Give it with --arms, or list --arm-labels.")
+        if not count and self._starts_by_arm("initial_V"):
+            count = len(settings["initial_V"])
         if self.is_ours and count:
             return counted_arms(count) if self.disjoint else None
         seen = self._labels([column], limits.ACTIONS, count)[column]
@@ -265,11 +309,28 @@ class Plan:
                 "or --ignore 'score*'."
             )
 
-    def _take_available(self) -> None:
-        if self.is_ours and "available" not in self.nested:
-            names = ["available"] if self.long else [f"available{k}" for (k,), _ in self.roles.indexed("available", 1)]
-            if columns := [column for name in names if (column := self.roles.named(name)) is not None]:
-                self.flat["available"] = columns
+    def _own_available(self) -> list[int]:
+        names = ["available", *(f"available{k}" for (k,), _ in self.roles.indexed("available", 1) if self.is_ours)]
+        return [column for name in names if (column := self.roles.named(name)) is not None]
+
+    def _take_available(self, columns: list[int]) -> None:
+        """A flag in each row or in each arm's column; or a cell that lists the flags, or the arms by name."""
+        self.offered: int | None = None  # the column that lists them by name
+        if self.long and len(columns) > 1:
+            raise InputError("a long table has a row for each action, so --available-column names one column.")
+        if self.long or len(columns) != 1:
+            self.flat |= {"available": columns} if columns else {}
+            return
+        with items_of(self.first.columns[columns[0]]) as (_, items):
+            words = [label for label in distinct(items, "", read_label)[0] if isinstance(label, str)]
+        if self.arms and any(word.lower() not in TRUTH and word not in GAPS for word in words):
+            self.offered = columns[0]
+        else:
+            self.nested["available"] = columns[0]
+
+    def _starts_by_arm(self, name: str) -> bool:
+        shape = getattr(self.settings.get(name), "shape", ())
+        return self.disjoint and len(shape) == (3 if name == "initial_V" else 2) and min(shape[:2]) > 1
 
     def _take_state(self) -> None:
         roles = self.roles
@@ -283,7 +344,9 @@ class Plan:
 
     def _refuse_unclear_order(self) -> None:
         ordered = [name for name in ("theta_star", "actions") if name in self.settings]
-        ordered += [name for name in ("scores", "actions") if name in self.flat | self.nested and not self.long]
+        ordered += filter(self._starts_by_arm, INITIAL_STATE)
+        fields = () if self.long else (*self.flat, *self.nested, self.vector)
+        ordered += [name for name in ("scores", "actions", "available") if name in fields]
         if self.arms and not self.arms.certain and ordered:
             raise InputError(
                 f"the order of the arms ({listed(self.arms.labels)}?) is unclear, and {ordered[0]} depends on it. "

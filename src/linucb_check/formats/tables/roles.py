@@ -6,15 +6,16 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from linucb_check.errors import InputError
-from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS
+from linucb_check.trace.chunk import LEARNING_FIELDS, ROUND_FIELDS, SECOND_VERSION_FIELDS
 from linucb_check.trace.numbers import shown
 from linucb_check.trace.settings import flag
 
 HEADER_COLUMN = "linucb_check"  # in the tables that we write, its first cell holds the settings and the format version
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 _FEATURE = re.compile(r"x[_ .]?(\d{1,9})")
-_ONE_COLUMN = ("chosen", "reward", "round", "arm")
-_OPTIONS = ("features", "one_hot", "ignore", *_ONE_COLUMN)
+_ONE_COLUMN = ("chosen", "reward", "round", "arm", *(f"{field}_column" for field in LEARNING_FIELDS))
+_KEYS = ("id", "time", "group")  # read before the rounds are, and free to be the round as well
+_OPTIONS = ("features", "arm_features", "one_hot", "ignore", "available_column", *_ONE_COLUMN, *_KEYS)
 _USUAL = {name.casefold() for name in (*ROUND_FIELDS, "round", "score", "arm", HEADER_COLUMN)} - set(
     SECOND_VERSION_FIELDS
 )
@@ -29,15 +30,19 @@ def listed(names: Sequence[Any], most: int = 8) -> str:
     return ", ".join(texts) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def _terms(option: Any) -> list[str]:
+def terms_of(option: Any) -> list[str]:
     terms = option.split(",") if isinstance(option, str) else option if hasattr(option, "__iter__") else [option]
     return [text for term in terms if (text := str(term).strip())]
 
 
+def named_columns(options: Mapping[str, Any]) -> set[str]:
+    """Each name, position, pattern and end of a range in the options."""
+    return {end.strip() for name in _OPTIONS for term in terms_of(options.get(name, ())) for end in term.split(":")}
+
+
 def name_recogniser(options: Mapping[str, Any]) -> Callable[[str], bool]:
     """A test for the names that mark a line as the header."""
-    terms = {folded(end) for name in _OPTIONS for term in _terms(options.get(name, ())) for end in term.split(":")}
-    terms = {term for term in terms if not term.isdigit()}
+    terms = {folded(term) for term in named_columns(options) if not term.isdigit()}
     patterns = [term for term in terms if "*" in term and term.strip("*")]
 
     def knows(name: str) -> bool:
@@ -59,7 +64,7 @@ class Roles:
         for column, name in enumerate(names):
             self._positions.setdefault(folded(name), []).append(column)
         self.taken: dict[int, str] = {}
-        ends = {end.strip() for name in _OPTIONS for term in _terms(options.get(name, ())) for end in term.split(":")}
+        ends = named_columns(options)
         # The position one past the last can only be meant from 1.
         self.first_position = int(str(len(names)) in ends - set(self.names) and "0" not in ends)
         self.by_position = False
@@ -68,13 +73,20 @@ class Roles:
         self._asked = {role: self._one(role, options[role]) for role in _ONE_COLUMN if role in options}
         self.named(HEADER_COLUMN)
         self.one_hot = self._many("one_hot", options.get("one_hot", ()), self.taken)
-        self.chosen, self.reward, self.round = map(self.given_or_named, ("chosen", "reward", "round"))
-        if "features" in options:
-            features = self._many("features", options["features"], self.taken.keys() - self.one_hot)
+        self.chosen, self.round = map(self.given_or_named, ("chosen", "round"))
+        self.reward = None if "rewards" in options else self.given_or_named("reward")
+        self.available = self._many("available_column", options.get("available_column", ()), self.taken)
+        self.keys = {role: self._find(role, str(options[role]).strip()) for role in _KEYS if role in options}
+        self.taken = {column: role for role, column in self.keys.items()} | self.taken
+        self.per_arm = "arm_features" in options
+        if self.per_arm and ("features" in options or self.one_hot):
+            raise InputError("--arm-features lists all of each arm's features. Leave out --features and --one-hot.")
+        if (role := "arm_features" if self.per_arm else "features") in options:
+            features = self._many(role, options[role], self.taken.keys() - self.one_hot)
         else:
             features = self._usual_features()
         self.features = features + [column for column in self.one_hot if column not in features]
-        if self.reward is None:
+        if self.reward is None and "rewards" not in options:
             raise InputError(f"there is no column reward. Name it with --reward. {self.inventory()}")
 
     def inventory(self) -> str:
@@ -86,7 +98,7 @@ class Roles:
         return [name for column, name in enumerate(self.names) if self.taken.get(column, "ignore") == "ignore" and name]
 
     def used(self) -> list[int]:
-        return [column for column, role in self.taken.items() if role not in ("ignore", HEADER_COLUMN)]
+        return [column for column, role in self.taken.items() if role not in ("ignore", HEADER_COLUMN, *_KEYS)]
 
     def peek(self, name: str) -> int | None:
         """The free column of this name, in any letter case."""
@@ -100,6 +112,12 @@ class Roles:
 
     def given_or_named(self, role: str) -> int | None:
         return self._asked[role] if role in self._asked else self.named(role)
+
+    def learning(self, field: str, by_name: bool) -> int | None:
+        """The column of a weight, a delay or a discount."""
+        return self._asked.get(
+            f"{field}_column", self.named(field) if by_name and f"{field}_column" not in self._asked else None
+        )
 
     def indexed(self, stem: str, axes: int) -> list[tuple[tuple[int, ...], int]]:
         """The free columns named like b0 or V0_1, in the order of their indices. `stem` is a regular expression."""
@@ -151,7 +169,7 @@ class Roles:
     def _many(self, role: str, option: Any, spoken_for: Any) -> list[int]:
         spoken_for = set(spoken_for)
         columns = []
-        for term in [option] if isinstance(option, str) and option in self.names else _terms(option):
+        for term in [option] if isinstance(option, str) and option in self.names else terms_of(option):
             if folded(term) in self._positions or not set(term) & set(":*?["):
                 columns.append(self._find(role, term))
             elif ":" in term:

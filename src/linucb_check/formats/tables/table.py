@@ -12,8 +12,8 @@ import pyarrow as pa
 from linucb_check.errors import InputError
 from linucb_check.formats.file import File
 from linucb_check.trace import limits
-from linucb_check.trace.batch import Indices
-from linucb_check.trace.source import NO_ROUNDS, is_single_precision
+from linucb_check.trace.chunk import Lines
+from linucb_check.trace.source import NO_ROUNDS, Stored, is_single_precision
 
 Cells = Any  # an Arrow array, or a list of Python objects that Arrow has no type for
 _BLOCK_CELLS = 2**19
@@ -23,11 +23,13 @@ _BLOCK_CELLS = 2**19
 class Rows:
     size: int
     columns: Mapping[int, Cells]  # by position in the table
-    lines: Indices | None = None  # of a text file
+    lines: Lines | None = None
+    opens_file: bool = False  # these are the first rows of one of several files
 
     def part(self, low: int, high: int) -> "Rows":
         columns = {column: cells[low:high] for column, cells in self.columns.items()}
-        return Rows(min(high, self.size) - low, columns, None if self.lines is None else self.lines[low:high])
+        lines = None if self.lines is None else self.lines[low:high]
+        return Rows(min(high, self.size) - low, columns, lines, self.opens_file and not low)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Table(ABC):
     names: list[str]
     description: str
     rows_hint: int | None = None
-    file: File | None = None
+    file: Stored | None = None
+    header: Any = None  # the settings and the format version, if it holds them
+    is_keyed = False  # its rows are JSON objects, whose keys mean what they do in a trace
     mark = DecimalMark()
     nan_marks_gaps = False
     whole_rounds = False
@@ -71,7 +75,7 @@ class Table(ABC):
         """Learn the decimal mark from these columns."""
 
 
-def _block_rows(cells_in_a_row: int, small: bool) -> int:
+def block_rows(cells_in_a_row: int, small: bool) -> int:
     """A power of two, as batches are, so that few rows need copying."""
     return 1 << min(9 if small else 16, max(1, _BLOCK_CELLS // max(1, cells_in_a_row)).bit_length() - 1)
 
@@ -85,7 +89,7 @@ def is_text(kind: Any) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
-def _is_short_float(kind: Any) -> bool:
+def is_short_float(kind: Any) -> bool:
     while is_list(kind):
         kind = kind.value_type
     return pa.types.is_float32(kind) or pa.types.is_float16(kind)
@@ -103,7 +107,7 @@ class Parquet(Table):
             self.names = self.schema.names
 
     def is_single_precision(self, column: int) -> bool:
-        return _is_short_float(self.schema.field(column).type)
+        return is_short_float(self.schema.field(column).type)
 
     def may_hold_text(self, column: int) -> bool:
         return is_text(self.schema.field(column).type) and self.names.count(self.names[column]) == 1
@@ -124,7 +128,7 @@ class Parquet(Table):
     def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Rows]:
         names = [self.names[column] for column in columns]
         with self._opened() as parquet:
-            rows = _block_rows(sum(self._row_cells(parquet, column) for column in columns), small)
+            rows = block_rows(sum(self._row_cells(parquet, column) for column in columns), small)
             for batch in parquet.iter_batches(rows, columns=names, use_threads=False):
                 batch.validate(full=True)
                 if batch.num_rows:
@@ -171,13 +175,13 @@ class Frame(Table):
 
     def is_single_precision(self, column: int) -> bool:
         cells = self._cells(column, 0, 512)
-        return is_single_precision(cells) if isinstance(cells, list) else _is_short_float(cells.type)
+        return is_single_precision(cells) if isinstance(cells, list) else is_short_float(cells.type)
 
     def may_hold_text(self, column: int) -> bool:
         return isinstance(cells := self._cells(column, 0, 1), list) or is_text(cells.type)
 
     def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Rows]:
-        rows, total = _block_rows(len(columns), small), len(self.frame)
+        rows, total = block_rows(len(columns), small), len(self.frame)
         for start in range(0, total, rows):
             yield Rows(min(rows, total - start), {column: self._cells(column, start, rows) for column in columns})
 

@@ -10,7 +10,7 @@ from linucb_check.formats.tables.cells import matching_words
 from linucb_check.formats.tables.roles import Roles, listed
 from linucb_check.formats.tables.table import Rows, Table
 from linucb_check.trace.batch import Numbers
-from linucb_check.trace.chunk import Chunk, RoundError
+from linucb_check.trace.chunk import Chunk, RoundError, place
 from linucb_check.trace.numbers import shown
 
 _TOTAL = r"(.*[ -]|sub)?(tota+l(s|e|es)?|(gesamt|zwischen)?summe|gesamt(ergebnis)?|итого|合计|合計)"
@@ -54,14 +54,14 @@ class Sums:
         self._rows, self._sums, self._largest = 0, np.zeros(1), np.zeros(1)
         self._ends: list[tuple[str, Numbers]] = []
 
-    def add(self, chunk: Chunk, fields: Collection[str]) -> None:
-        columns = [chunk.columns[name] for name in fields if name in chunk.columns]
-        if any(column.values.dtype == object or len(column.values) != chunk.size for column in columns):
+    def add(self, chunk: Chunk, vector: str) -> None:
+        if chunk.lengths("reward").max() > 1:
             return
-        parts = [column.values.reshape(chunk.size, -1) for column in columns]
+        parts = [values.reshape(chunk.size, -1) for values in (chunk.columns[vector].values, chunk.filled("reward", 0))]
+        if any(part.dtype == object for part in parts):
+            return
         for row in (0, chunk.size - 1)[bool(self._rows) :]:
-            place = f"row {chunk.start + row + 1}" if chunk.lines is None else f"line {chunk.lines[row]}"
-            self._ends[1:] = [(place, np.concatenate([part[row] for part in parts]))]
+            self._ends[1:] = [(place(chunk.lines, row, chunk.start), np.concatenate([part[row] for part in parts]))]
         with np.errstate(all="ignore"):
             self._sums = self._sums + np.concatenate([np.ones(chunk.size) @ part for part in parts])
             if chunk.start == 0:
@@ -70,7 +70,7 @@ class Sums:
 
     def refuse(self) -> None:
         """Small whole numbers add up by chance, so those must also stand out from the rows between."""
-        for place, row in self._ends if self._rows > 4 else ():
+        for where, row in self._ends if self._rows > 4 else ():
             with np.errstate(all="ignore"):
                 others, is_long = self._sums - row, (row * 8 % 1 != 0).sum() > 1
                 room = 5e-4 * np.maximum(abs(row), self._largest / self._rows)
@@ -79,6 +79,6 @@ class Sums:
                 is_mean = varies and (abs(others / (self._rows - 1) - row) <= room / 100).all()
             if is_sum or is_mean:
                 raise InputError(
-                    f"{place} holds the {'sum' if is_sum else 'mean'} of each column, as a spreadsheet's row of totals "
+                    f"{where} holds the {'sum' if is_sum else 'mean'} of each column, as a spreadsheet's row of totals "
                     "does. Remove it. If it is a round, number the rows in a column named round."
                 )

@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from linucb_check.errors import InputError
-from linucb_check.formats.survey import FieldUse, exact_texts, survey
+from linucb_check.formats.jsonl import round_values
+from linucb_check.formats.survey import FieldUse, exact_texts, has_slates, stored_type, survey
 from linucb_check.formats.tables.arms import as_spreadsheet_text, declared_arms
 from linucb_check.formats.tables.roles import HEADER_COLUMN
 from linucb_check.trace import limits
-from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, Chunk, Column
+from linucb_check.trace.chunk import FLAG_FIELDS, PER_ACTION_FIELDS, SLATE_FIELDS, Chunk, Column
 from linucb_check.trace.numbers import as_text, narrowed
 from linucb_check.trace.run import Run
 
@@ -35,9 +36,10 @@ def _labels(trace: Run, uses: dict[str, FieldUse]) -> list[str] | None:
 def write_parquet(trace: Run, file: IO[bytes]) -> None:
     _, uses = survey(trace)
     labels, writer = _labels(trace, uses), None
+    listed = PER_ACTION_FIELDS + SLATE_FIELDS * has_slates(uses)
     try:
         for chunk in trace.chunks():
-            arrays = {name: _arrow(trace, chunk, name, use, labels) for name, use in uses.items()}
+            arrays = {name: _arrow(trace, chunk, name, use, labels, name in listed) for name, use in uses.items()}
             first = None if chunk.start else json.dumps(trace.header())
             table = pa.table(arrays | {HEADER_COLUMN: pa.array([first] + [None] * (chunk.size - 1), pa.string())})
             # Floats seldom repeat, so a dictionary of them only costs time.
@@ -48,7 +50,7 @@ def write_parquet(trace: Run, file: IO[bytes]) -> None:
             writer.close()
 
 
-def _arrow(trace: Run, chunk: Chunk, name: str, use: FieldUse, labels: list[str] | None) -> Any:
+def _arrow(trace: Run, chunk: Chunk, name: str, use: FieldUse, labels: list[str] | None, is_listed: bool) -> Any:
     shape = trace.layout.item_shape(name)
     column = chunk.columns.get(name) or Column(chunk.lengths(name), np.zeros((0, *shape), np.intp))
     if use.textual:
@@ -56,11 +58,10 @@ def _arrow(trace: Run, chunk: Chunk, name: str, use: FieldUse, labels: list[str]
     elif name == "chosen" and labels:
         items = pa.array(labels).take(column.values)
     else:
-        kind = np.int64 if name == "chosen" else bool if name in FLAG_FIELDS else np.float64
-        items = pa.array(narrowed(column.values).astype(kind, copy=False).ravel())
+        items = pa.array(narrowed(column.values).astype(stored_type(name), copy=False).ravel())
     for size in reversed(shape):
         items = pa.ListArray.from_arrays(np.arange(0, len(items) + 1, size, dtype=np.int32), items)
-    if name in PER_ACTION_FIELDS:
+    if is_listed:
         offsets = np.append(column.starts, len(items)).astype(np.int32)
         return pa.ListArray.from_arrays(offsets, items, mask=pa.array(~column.present))
     return items.take(pa.array(column.starts, mask=~column.present))
@@ -83,7 +84,7 @@ def write_csv(trace: Run, file: IO[bytes], separator: str = ",") -> None:
             step = max(1, whole.size * _CSV_CELLS // whole.cells)
             for low in range(0, whole.size, step):
                 chunk = whole.part(low, min(low + step, whole.size))
-                cells = _cells(chunk, names, labels, long)
+                cells = _cells(chunk, names, labels, long, has_slates(uses))
                 cells[0, -1] = None if chunk.start else settings
                 writer.writerows(cells.tolist())
     finally:
@@ -114,9 +115,13 @@ def _column_names(trace: Run, rounds: int, uses: dict[str, FieldUse]) -> dict[st
     return names
 
 
-def _cells(chunk: Chunk, names: dict[str, list[str]], labels: list[str] | None, long: bool) -> Any:
+def _cells(chunk: Chunk, names: dict[str, list[str]], labels: list[str] | None, long: bool, slates: bool) -> Any:
     counts = chunk.lengths("actions") if long else np.ones(chunk.size, np.intp)
-    played = np.cumsum(counts) - counts + (chunk.columns["chosen"].values if long else 0)
+    played = leading = np.cumsum(counts) - counts  # the rows of the actions played, and of each round's first one
+    if long:
+        chosen = chunk.columns["chosen"]
+        played = np.repeat(played, chosen.lengths) + chosen.values
+        leading = played[chosen.starts]
     cells = np.full((counts.sum(), sum(map(len, names.values())) + 2), None)
     cells[:, 0] = np.repeat(np.arange(chunk.size) + chunk.start + 1, counts)
     position = 1
@@ -125,11 +130,25 @@ def _cells(chunk: Chunk, names: dict[str, list[str]], labels: list[str] | None, 
         if (column := chunk.columns.get(field)) is None:
             continue
         if field == "chosen" and long:
-            target[:], target[played] = 0, 1
+            # A slate's marks count up, which keeps its order.
+            target[:], target[played, 0] = 0, np.arange(len(played)) - np.repeat(column.starts, column.lengths) + 1
+        elif field == "reward" and long:
+            target[played[np.repeat(column.present, chunk.lengths("chosen"))], 0] = _written(field, column, labels)
+        elif field in SLATE_FIELDS and slates:
+            target[:, 0] = [
+                _slate(value, labels if field == "chosen" else None) for value in round_values(field, column)
+            ]
         else:
-            rows = np.repeat(column.present, counts) if field in PER_ACTION_FIELDS else played[column.present]
+            rows = np.repeat(column.present, counts) if field in PER_ACTION_FIELDS else leading[column.present]
             target[rows] = _written(field, column, labels).reshape(-1, len(columns))
     return cells
+
+
+def _slate(value: Any, labels: list[str] | None) -> str | None:
+    if value is None:
+        return None
+    items = value if isinstance(value, list) else [value]
+    return json.dumps([labels[item] for item in items] if labels else items, ensure_ascii=False)
 
 
 def _written(field: str, column: Column, labels: list[str] | None) -> Any:

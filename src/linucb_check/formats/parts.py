@@ -1,0 +1,53 @@
+"""Several traces, one after the other, as one run."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from linucb_check.errors import InputError
+from linucb_check.formats.file import together
+from linucb_check.formats.folders import in_natural_order
+from linucb_check.trace.chunk import Chunk, places
+from linucb_check.trace.layout import Layout
+from linucb_check.trace.run import named
+from linucb_check.trace.settings import INITIAL_STATE, Settings, flag, parse_settings, settings_to_json
+from linucb_check.trace.source import Source
+
+
+class Parts(Source):
+    def __init__(self, parts: Mapping[str, Source]) -> None:
+        super().__init__(together([(name, part.file) for name, part in parts.items()]))
+        self.parts, first = parts, next(iter(parts.values()))
+        self.settings, self.first_round, self.first_line = first.settings, first.first_round, first.first_line
+        self.single_precision = any(part.single_precision for part in parts.values())
+        self.rounds_hint = sum(part.rounds_hint or 0 for part in parts.values()) or None
+        self.notes["parts"] = f"Read as one run: {describe_parts(list(parts))}."
+
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        start = 0
+        for name, part in self.parts.items():
+            with named(name):
+                for chunk in part.chunks(layout):
+                    yield replace(chunk, start=start, lines=places(chunk.lines, chunk.start, chunk.size, name))
+                    start += chunk.size
+            self.notes |= {note: f"{name}: {note}" for note in part.notes.values()}
+
+
+def describe_parts(names: list[str]) -> str:
+    return f"{len(names):,} files, from {names[0]} to {names[-1]}"
+
+
+def require_one_run(headers: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) -> None:
+    """The settings of each file must be those of the first, but for its first state and those that are `given`."""
+    (first, *later), exact = in_natural_order(headers), {}
+    for name, settings in headers.items():
+        with named(name):
+            exact[name] = settings_to_json(parse_settings(settings))
+    for name in filter(exact.get, later):
+        for key in sorted((exact[first].keys() | exact[name].keys()) - {*given, *INITIAL_STATE}):
+            usual = getattr(Settings, key, None)
+            if exact[first].get(key, usual) != exact[name].get(key, usual):
+                raise InputError(
+                    f"{first} and {name} differ in the setting {key}, but one run has one. Audit them apart, or "
+                    f"settle it with {flag(key)}."
+                )
