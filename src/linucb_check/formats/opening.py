@@ -4,6 +4,7 @@ import gzip
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
@@ -231,7 +232,7 @@ def _opened(
         return {"": with_header(Frame(source))}
     parts = {}
     for name in names:
-        with named(None if name == label else name):
+        with nullcontext() if name == label else named(name):
             parts[name] = _open(_file(name), name, options, whole_rounds and name == names[-1])
     return parts
 

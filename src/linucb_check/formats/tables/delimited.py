@@ -73,6 +73,7 @@ def _cells(line: str, separator: str) -> list[str]:
 class Delimited(Table):
     file: File
     comments: set[int]
+    is_delimited = True
 
     def __init__(self, file: File, knows: Callable[[str], bool], decimal: str | None, whole_rounds: bool) -> None:
         """`knows` tells which names mark the header."""

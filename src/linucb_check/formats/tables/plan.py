@@ -272,7 +272,7 @@ class Plan:
         if column is None or not (self.disjoint or standing or by_arm):
             return None
         if "arm_labels" in settings:
-            return declared_arms(settings["arm_labels"], escaped=self.is_ours and self.first.lines is not None)
+            return declared_arms(settings["arm_labels"], escaped=self.is_ours and self.table.is_delimited)
         count = settings.get("arms") if self.disjoint or by_arm else None
         for shape in (getattr(settings.get("actions"), "shape", ()), self.first_round.get("actions", ())):
             count = count or (shape[0] if shape else None)
@@ -330,7 +330,11 @@ class Plan:
 
     def _starts_by_arm(self, name: str) -> bool:
         shape = getattr(self.settings.get(name), "shape", ())
-        return self.disjoint and len(shape) == (3 if name == "initial_V" else 2) and min(shape[:2]) > 1
+        return (
+            self.disjoint
+            and (len(shape) == 3 or (name == "initial_b" and min(shape[1:], default=1) > 1))
+            and shape[0] > 1
+        )
 
     def _take_state(self) -> None:
         roles = self.roles

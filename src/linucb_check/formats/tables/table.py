@@ -46,6 +46,7 @@ class Table(ABC):
     rows_hint: int | None = None
     file: Stored | None = None
     header: Any = None  # the settings and the format version, if it holds them
+    is_delimited = False
     is_keyed = False  # its rows are JSON objects, whose keys mean what they do in a trace
     mark = DecimalMark()
     nan_marks_gaps = False

@@ -24,7 +24,16 @@ class View(Table):
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        for name in ("names", "description", "rows_hint", "file", "header", "is_keyed", "nan_marks_gaps"):
+        for name in (
+            "names",
+            "description",
+            "rows_hint",
+            "file",
+            "header",
+            "is_delimited",
+            "is_keyed",
+            "nan_marks_gaps",
+        ):
             setattr(self, name, getattr(table, name))
         self.follow(table)
 
@@ -49,6 +58,8 @@ class Stacked(View):
         self.file = together([(name, part.file) for name, part in parts.items()])
         self.rows_hint = sum(part.rows_hint or 0 for part in parts.values()) or None
         self.description += f" ({describe_parts(list(parts))})"
+        if self.header and any(part.header and part.header.get("format_version") == 2 for part in parts.values()):
+            self.header = self.header | {"format_version": 2}
         own = {name: _numbered(part.names) for name, part in parts.items()}
         names = {key: parts[name].names[column] for name in reversed(own) for key, column in own[name].items()}
         keys = list(dict.fromkeys(chain.from_iterable(own.values())))
