@@ -95,6 +95,7 @@ def test_without_times_or_without_any_reward(saved, learned):
         (DECISIONS, REWARDS.replace("21", "1/2/2026"), {}, "r.csv: line 3: column at: '1/2/2026' is neither"),
         (DECISIONS, "id,at,reward\n1,2026-03-01,1\n", {}, "both numbers and dates"),
         (DECISIONS, REWARDS.replace("0.25", "lots"), {}, "r.csv: line 2: column reward: 'lots'"),
+        (DECISIONS, REWARDS.replace("0.25", "inf"), {}, "r.csv: line 2: column reward is infinite"),
         (DECISIONS, REWARDS.replace("reward", "click"), {}, "r.csv: there is no column reward"),
         (DECISIONS, REWARDS, {"missing_reward": None}, r"line 4 \(round 3\): reward is missing.*--missing-reward"),
         (DECISIONS, REWARDS, {"id": None}, "--rewards needs --id"),
@@ -104,7 +105,7 @@ def test_without_times_or_without_any_reward(saved, learned):
         (DECISIONS, REWARDS, {"delay_column": "x0"}, "both --time and --delay-column"),
         ("id,at,x0,chosen\n", REWARDS, {}, "no rounds"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_join_that_cannot_be_right_is_refused(decisions, rewards, options, message, saved):
     with pytest.raises(lc.InputError, match=message):
@@ -154,6 +155,12 @@ def test_groups_name_what_is_wrong(source, options, message, monkeypatch):
     monkeypatch.setattr("linucb_check.trace.limits.GROUPS", 2)
     with pytest.raises(lc.InputError, match=message):
         lc.audit(stored(SHOPS.replace(",4,", ",-4,"), source), **DISJOINT | {"group": "shop", "reward": "at"} | options)
+
+
+def test_the_notes_name_a_group_that_differs_only_in_case(saved):
+    path = saved("d.csv", SHOPS.replace("n,3", "N,3"))
+    trace = lc.read_trace(path, **DISJOINT, group="shop", group_value="n", reward="at")
+    assert "the rows whose shop is n (but not N)" in trace.notes[0]
 
 
 RUN = {"actions": [[[t], [-t]] for t in range(1, 13)], "chosen": [0, 1] * 6, "reward": list(range(12))}

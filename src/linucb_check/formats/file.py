@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -61,6 +62,16 @@ class File:
         elif self._hash() == self.sha256:
             return
         raise InputError("the file has changed since it was opened. Audit it again, or audit a copy.")
+
+
+def file_named(name: str) -> File:
+    """Of a path, a pipe, or "-" for standard input."""
+    if name == "-":
+        return File(sys.stdin.buffer)
+    if Path(name).is_file():
+        return File(Path(name))
+    with open(name, "rb") as pipe:
+        return File(pipe)
 
 
 class Files:

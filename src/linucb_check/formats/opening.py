@@ -2,36 +2,27 @@
 
 import gzip
 import os
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from linucb_check.errors import InputError
-from linucb_check.formats.file import File
+from linucb_check.formats.file import File, file_named
 from linucb_check.formats.folders import is_dataset, parts_of, suffix_of
-from linucb_check.formats.npz import Archive, read_state
+from linucb_check.formats.npz import Archive
+from linucb_check.formats.options import is_path, read_settings, split_reading_options
 from linucb_check.formats.parts import Parts, require_one_run
-from linucb_check.formats.text import starts_like_json, text_blocks
+from linucb_check.formats.text import starts_like_json
 from linucb_check.system.files import atomic_write, refuse_existing
-from linucb_check.trace import limits
-from linucb_check.trace.numbers import parse_json
 from linucb_check.trace.run import Run, named
-from linucb_check.trace.settings import SETTING_NAMES, flag, refuse_unknown
+from linucb_check.trace.settings import flag
 from linucb_check.trace.source import Source, implied_dtype
 
 if TYPE_CHECKING:
     from linucb_check.formats.tables.log import Log
     from linucb_check.formats.tables.table import Table
 
-TABLE_OPTIONS = (
-    *("features", "arm_features", "one_hot", "chosen", "reward", "round", "arm", "ignore", "decimal"),
-    *("weight_column", "delay_column", "discount_column", "available_column"),
-    *("rewards", "id", "time", "group", "group_value"),
-)
-_NEEDS = {"rewards": "id", "id": "rewards", "time": "rewards", "group_value": "group"}
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
@@ -79,10 +70,13 @@ def read_trace(
 def read_groups(
     source: Any, *, settings: Any = None, whole_rounds: bool = False, one_run: Any = False, **options: Any
 ) -> dict[str, Callable[[], Trace]]:
-    """For each value of the column `group`, a function that opens its run. They share one reading of the table."""
+    """For each value of the column `group`, a function that opens its run.
+
+    They share one reading of the table. So that none hashes the file again, each has the digest of its rounds.
+    """
     opened = _Input(source, settings, whole_rounds, one_run, options)
     groups = opened.log and opened.log.groups
-    return {value: partial(opened.trace, value) for value in (groups.rows if groups else ())}
+    return {value: partial(opened.trace, value, hashed=False) for value in (groups.rows if groups else ())}
 
 
 class _Input:
@@ -102,8 +96,8 @@ class _Input:
             )
         keywords = {**options, "whole_rounds": whole_rounds or None, "one_run": names[1:] or bool(one_run) or None}
         keywords = {key: value for key, value in keywords.items() if value is not None}
-        keywords = ({"settings": os.fspath(settings)} if _is_path(settings) else {**layer}) | keywords
-        is_stored = names and _is_path(self.table.get("rewards", ""))
+        keywords = ({"settings": os.fspath(settings)} if is_path(settings) else {**layer}) | keywords
+        is_stored = names and is_path(self.table.get("rewards", ""))
         self.keywords = keywords | implied_dtype({**layer, **keywords}) if is_stored else None
         self.log: Log | None = None
         parts = parts_of(names, [self.table.get("rewards"), options.get("initial")])
@@ -130,24 +124,21 @@ class _Input:
                 table = one_table(cast("dict[str, Table]", _opened(rewards, files, theirs, whole_rounds, name)), theirs)
             self.log.add_rewards(table, theirs, name)
 
-    def trace(self, group_value: Any) -> Trace:
+    def trace(self, group_value: Any, hashed: bool = True) -> Trace:
         with named(self.label):
             source = self.log.source(group_value) if self.log else self.source
         source.label = self.label
+        source.file = source.file if hashed else None
         trace = Trace.from_source(source, source.settings | self.given, self.name)
         if self.keywords is not None:
             trace.read_options = self.keywords | ({} if group_value is None else {"group_value": group_value})
         return trace
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def _names(source: Any) -> list[str]:
     """Of a path or a list of paths. A frame has none."""
     paths = source if isinstance(source, list | tuple) else [source]
-    return list(map(os.fspath, paths)) if all(map(_is_path, paths)) else []
+    return list(map(os.fspath, paths)) if all(map(is_path, paths)) else []
 
 
 def _own_settings(part: "Source | Table") -> Mapping[str, Any]:
@@ -160,60 +151,6 @@ def _split_for_rewards(options: Mapping[str, Any]) -> tuple[Mapping[str, Any], M
     from linucb_check.formats.tables.log import split_options
 
     return split_options(options)
-
-
-def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings and the table options that these arguments of `read_trace` give."""
-    refuse_unknown(options, (*SETTING_NAMES, *TABLE_OPTIONS, "initial"))
-    layers = (read_settings(settings), _initial_state(options.get("initial")), {**options, "initial": None})
-    given = {name: value for layer in layers for name, value in layer.items() if value is not None}
-    table = {name: given.pop(name) for name in TABLE_OPTIONS if name in given}
-    for name, needed in _NEEDS.items():
-        if name in table and needed not in table:
-            raise InputError(f"{flag(name)} needs {flag(needed)}. Give both, or neither.")
-    if "time" in table and "delay_column" in table:
-        raise InputError("both --time and --delay-column give each round's delay. Keep one.")
-    return given, table
-
-
-def _initial_state(path: Any) -> Mapping[str, Any]:
-    if path is None:
-        return {}
-    if not isinstance(path, str | os.PathLike):
-        raise InputError("initial is the path of an NPZ file. Give arrays as initial_V and initial_b.")
-    with named(os.fspath(path)):
-        return read_state(_file(os.fspath(path)))
-
-
-def read_settings(settings: Any) -> Mapping[str, Any]:
-    """From a mapping, or the path of a JSON object."""
-    if settings is None or isinstance(settings, Mapping):
-        refuse_unknown(settings or (), SETTING_NAMES + TABLE_OPTIONS)
-        return settings or {}
-    with named(os.fspath(settings)):
-        text = ""
-        for block in text_blocks(_file(os.fspath(settings)), 2**20):
-            text += block.decode()
-            if len(text) > limits.LINE_CHARACTERS:
-                raise InputError(f"the settings are past the limit of {limits.LINE_CHARACTERS:,} characters.")
-        try:
-            values = parse_json(text)
-        except InputError as error:
-            raise InputError(f'{error}. The settings must be one JSON object, such as {{"lam": 1}}.') from None
-        if isinstance(values, dict):
-            values = values.get("settings", values)
-        if not isinstance(values, dict):
-            raise InputError('the settings must be one JSON object, such as {"lam": 1}.')
-        return read_settings(values)
-
-
-def _file(name: str) -> File:
-    if name == "-":
-        return File(sys.stdin.buffer)
-    if Path(name).is_file():
-        return File(Path(name))
-    with open(name, "rb") as pipe:
-        return File(pipe)
 
 
 def _refuse_table_options(table: Mapping[str, Any]) -> None:
@@ -233,7 +170,7 @@ def _opened(
     parts = {}
     for name in names:
         with nullcontext() if name == label else named(name):
-            parts[name] = _open(_file(name), name, options, whole_rounds and name == names[-1])
+            parts[name] = _open(file_named(name), name, options, whole_rounds and name == names[-1])
     return parts
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.formats.opening import TABLE_OPTIONS
+from linucb_check.formats.options import TABLE_OPTIONS
 from linucb_check.trace.numbers import as_numbers, to_json
 from linucb_check.trace.settings import flag, parse_settings, settings_to_json
 

@@ -15,7 +15,8 @@ from linucb_check.experiments.sweeps.share import Share
 from linucb_check.experiments.sweeps.workers import Progress, run_all
 from linucb_check.formats import Trace
 from linucb_check.formats.folders import is_dataset, traces_below
-from linucb_check.formats.opening import read_groups, read_settings, split_reading_options
+from linucb_check.formats.opening import read_groups
+from linucb_check.formats.options import is_path, read_settings, split_reading_options
 from linucb_check.report.command_line import command, flags_for
 from linucb_check.trace.numbers import shown
 from linucb_check.trace.settings import parse_settings
@@ -115,9 +116,9 @@ def audit_many(
     if is_grouped:
         runs = [run for file in files for run in _groups(file, table["group"], reading)]
         return Summary(run_all(partial(_audit_file, how), runs, executor, jobs, progress, _failed), ignored, unit="run")
-    anywhere = {name: os.path.abspath(table[name]) for name in ("rewards", "initial") if _is_path(table.get(name))}
+    anywhere = {name: os.path.abspath(table[name]) for name in ("rewards", "initial") if is_path(table.get(name))}
     outcomes = run_all(partial(_audit_file, how | reading | anywhere), files, executor, jobs, progress, _failed)
-    if not (all(map(_is_path, given)) and _look_like_parts(outcomes)):
+    if not (all(map(is_path, given)) and _look_like_parts(outcomes)):
         return Summary(outcomes, ignored)
     flags = flags_for({**table, "settings": None, "one_run": True} | {n: how.get(n) for n in _AUDIT_OPTIONS[:-1]})
     note = (
@@ -125,10 +126,6 @@ def audit_many(
         f"audit them as one: {command('audit', *map(os.fspath, given), *flags)}"
     )
     return Summary(outcomes, ignored, [note])
-
-
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
 
 
 def _look_like_parts(outcomes: list[Outcome]) -> bool:
@@ -182,7 +179,7 @@ def _attempt(read: Callable[[], Any]) -> Any:
 
 
 def _without_name(error: InputError, file: _File) -> InputError:
-    return InputError(str(error).removeprefix(f"{file.path}: ")) if _is_path(file.path) else error
+    return InputError(str(error).removeprefix(f"{file.path}: ")) if is_path(file.path) else error
 
 
 def _audit_file(options: dict[str, Any], file: _File) -> Outcome:

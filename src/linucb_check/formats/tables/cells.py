@@ -8,6 +8,7 @@ from itertools import chain
 from types import NoneType
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -36,6 +37,7 @@ _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _PYTHON_WORDS = {"nan": "NaN", "inf": "Infinity", "True": "true", "False": "false", "None": "null"}
 _PYTHON_WORD = re.compile(rf"\b({'|'.join(_PYTHON_WORDS)})\b")
+_SHORT_LIST = 500  # characters: within every limit
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
@@ -195,6 +197,9 @@ def _read_items(cell: Any, labels: Container[Label]) -> list[Any]:
         return list(cell) if isinstance(cell, list | tuple) or np.ndim(cell) else [cell]
     if (text := cell.strip())[:1] + text[-1:] != "[]" or (labels and read_label(text) in labels):
         return [cell]
+    if len(text) < _SHORT_LIST:
+        with suppress(msgspec.DecodeError):  # many times as fast as what follows
+            return msgspec.json.decode(text)
     with suppress(InputError):
         return parse_json(text) if '"' in text else read_nest(text)
     if not _QUOTED.sub("", text[1:-1]).strip(", \n"):  # as Python and numpy print labels

@@ -221,6 +221,8 @@ class Delimited(Table):
 
     def _parse(self, lines: Indices, data: bytes, columns: Collection[int], numeric: Collection[int]) -> Rows | None:
         """None unless each line is one full row, with a float in each numeric column."""
+        if self.separator == " " and self.names[-1] and data.endswith(b" \n"):
+            data = data.replace(b" \n", b"\n")  # each cell was printed with a space after it
         if self.separator == " " and (b"  " in data or b"\n " in data or data.startswith(b" ")):
             return None  # aligned columns
         if b'"' in data and f'{self.separator} "'.encode() in data:

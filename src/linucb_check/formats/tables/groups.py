@@ -26,6 +26,9 @@ class Groups:
             raise InputError(f"column {self.name} is past the limit of {limits.GROUPS:,} groups.")
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         self.rows: dict[str, Indices] = dict(zip(values.to_pylist(), members, strict=True))
+        self.spellings: dict[str, list[str]] = {}
+        for value in self.rows:
+            self.spellings.setdefault(value.casefold(), []).append(value)
         self.lines, self.has_mark = rows.lines, False
         self._cells: dict[tuple[int, bool], Cells] = {}
 
@@ -44,6 +47,8 @@ class Group(View):
         self.groups, self.rows = groups, groups.rows[value]
         self.rows_hint = len(self.rows)
         self.description += f", the rows whose {groups.name} is {listed([value])}"
+        if twins := [other for other in groups.spellings[value.casefold()] if other != value]:
+            self.description += f" (but not {listed(twins)})"
 
     def is_single_precision(self, column: int) -> bool:
         return self.table.is_single_precision(column)

@@ -104,6 +104,9 @@ class Join:
         self.match = self._matched(ids, paid.keys(*key))[self.ids]
         with paid.blaming():
             self.values = listed_numbers(paid.rows.columns[paid.columns["reward"]], paid.name("reward"), rewards.mark)
+            if (infinite := abs(self.values.values) == np.inf).any():
+                row = self.values.round_of(infinite.argmax())
+                raise RoundError(row, f"column {paid.name('reward')} is infinite. Correct the cell.")
         self.note = f"Rewards: {paid.name('reward')} in {name}, joined by {made.name('id')}."
         if rewards.open_line and rewards.whole_rounds:
             self.note += f" Its line {rewards.open_line} has no line end, and was left out."

@@ -41,7 +41,7 @@ def with_header(table: Table) -> Table:
         if first and isinstance(cell := as_list(first.columns[column][:1])[0], str) and cell:
             try:
                 table.header = parse_json(cell)
-                Tabular(table, {})
+                Tabular(table, {})  # checks the header while its place is known
             except InputError as error:
                 raise InputError(f"column {HEADER_COLUMN}: {str(error).rstrip('.')}.") from None
     return table

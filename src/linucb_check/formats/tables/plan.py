@@ -107,7 +107,7 @@ class Plan:
                     totals.refuse(block)
             raise
         self.totals = self._totals()
-        if roles.round is None and not is_ours:
+        if roles.round is None:
             refuse_newest_first(table, roles)
 
     def _totals(self) -> Totals:
@@ -329,12 +329,9 @@ class Plan:
             self.nested["available"] = columns[0]
 
     def _starts_by_arm(self, name: str) -> bool:
-        shape = getattr(self.settings.get(name), "shape", ())
-        return (
-            self.disjoint
-            and (len(shape) == 3 or (name == "initial_b" and min(shape[1:], default=1) > 1))
-            and shape[0] > 1
-        )
+        state = np.atleast_1d(self.settings.get(name, 0))
+        is_stack = state.ndim == 3 or (name == "initial_b" and state[:1].size > 1)
+        return self.disjoint and is_stack and len(state) > 1
 
     def _take_state(self) -> None:
         roles = self.roles
