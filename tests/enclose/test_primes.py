@@ -11,7 +11,9 @@ from sympy.ntheory.modular import crt
 import linucb_check as lc
 from linucb_check.arithmetic.elimination import gauss_jordan
 from linucb_check.arithmetic.residues import primes_for
+from linucb_check.arithmetic.vector import Field
 from linucb_check.enclose import modular
+from linucb_check.enclose.one_by_one import OneByOne
 from linucb_check.model.block import blocks
 
 IDENTITIES = ("pivots", "inverse", "determinant", "det_ratio")
@@ -38,7 +40,7 @@ def test_primes_whose_product_is_just_short_of_the_bound_are_not_enough(count, m
     monkeypatch.setattr(modular, "primes_for", lambda d: iter(primes))
     (block,) = blocks(one_round([0], math.prod(primes) // 3 + 1))
     with pytest.raises(lc.InputError, match="too long"):
-        list(modular.Images(block, np.arange(1)))
+        list(modular.Images(OneByOne(block, Field()), block.made_by(np.arange(1))))
 
 
 def test_a_determinant_of_one_has_all_its_pivots():
@@ -66,6 +68,6 @@ def test_a_pivot_that_is_zero_modulo_every_prime_is_reported_missing(monkeypatch
     monkeypatch.setattr(modular, "gauss_jordan", without_a_pivot)
     monkeypatch.setattr(modular, "primes_for", lambda d: islice(primes_for(d), 50))
     (block,) = blocks(one_round([1, 2], 1))
-    images = modular.Images(block, np.arange(1))
+    images = modular.Images(OneByOne(block, Field()), block.made_by(np.arange(1)))
     assert not any(usable.any() for _, usable in images)
     assert images.without_pivots().missing_pivots.tolist() == [1]

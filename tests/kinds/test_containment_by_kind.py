@@ -137,3 +137,40 @@ def test_the_exact_state(kind, short_blocks):
     for arm in range(4):
         state = report.state(12, arm)
         assert (state.V.tolist(), state.b.tolist()) == (exact.V[arm].tolist(), exact.b[arm].tolist())
+
+
+def test_a_carry_is_rounded_again_in_the_scan_of_each_later_chunk(monkeypatch):
+    """Each level of each scan adds just under half a unit in the last place, and drops it."""
+    monkeypatch.setattr("linucb_check.model.prefix_sums.chunk_size", lambda cells, d: 80)
+    n, a = 4000, (0.99 * 2.0**-53) ** 0.5
+    actions = a * np.isin(np.arange(1, n + 1) % 80, [0, 1, 2, 4, 8, 16, 32, 64])[:, None]
+    fields = {"action": actions, "reward": np.zeros(n), "discount": [0.5] + [1] * (n - 1), "V": np.ones((n, 1, 1))}
+    (block,) = blocks(lc.Trace(**fields, lam=1, policy="any"))
+    V = certify(Floats(), block)[0].of_states("V", block.after[-1:])
+    assert V.lo.item() <= 1 + int(np.count_nonzero(actions)) * Fraction(a) ** 2 <= V.hi.item()
+
+
+@pytest.mark.parametrize("rounds", [1, 7])
+def test_a_refill_that_underflows_before_lambda_multiplies_it(rounds, short_blocks):
+    first = np.eye(1) * 2.0**-86
+    fields = {"action": np.zeros((rounds, 1)), "reward": np.zeros(rounds), "V": [None] * (rounds - 1) + [first]}
+    discount = [1 - Fraction(1, 2**1076)] + [1] * (rounds - 1)
+    run = lc.Trace(**fields, discount=discount, lam=2**990, initial_V=first, policy="any")
+    assert lc.audit(run, diagnose=False)["logged_V"].verdict == "violated"
+
+
+def test_the_gain_of_a_weight_that_underflows():
+    weight, lam = Fraction(1, 2**1076), Fraction(1, 2**199)
+    (block,) = blocks(lc.Trace(action=[[2.0**99]], reward=[0], weight=weight, lam=lam, policy="any"))
+    gain = certify(Floats(), block)[0].of_states("gain", block.after)
+    assert gain.lo.item() <= weight * 2**198 / lam <= gain.hi.item()
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_varied_denominators_are_carried_in_pairs(source, short_blocks):
+    settings, rounds = small_run({"weights": True}, n=12, log=STATE)
+    rounds = [row | {"actions": fractions(row["actions"]) + Fraction(1, 2**500 + t)} for t, row in enumerate(rounds)]
+    assert [block.is_long for block in blocks(trace(settings, rounds))] == [False, True, True]
+    found = list(numbers(settings, rounds, SOURCES[source]))
+    assert [entry for entry in found if not entry[1] <= entry[3] <= entry[2] < entry[1] + 1e-10] == []
+    assert lc.audit(trace(settings, rounds), "exact").status == "pass"

@@ -257,3 +257,22 @@ def test_simulate_refuses_a_bad_name_before_it_runs(tmp_path, monkeypatch):
     monkeypatch.setattr("linucb_check.experiments.simulation.simulate", None)
     result = CliRunner().invoke(main, ["simulate", "-o", str(tmp_path / "run.xlsx")])
     assert (result.exit_code, "must end in .jsonl" in result.stderr) == (2, True)
+
+
+def test_the_schema_takes_a_late_reward(tmp_path):
+    schema = json.loads(files("linucb_check").joinpath("schemas/trace.json").read_text("utf-8"))
+    validator = jsonschema.Draft202012Validator(schema)
+    with lc.Recorder(tmp_path / "run.jsonl", lam=1, alpha=1) as recorder:
+        recorder.record(id="first", actions=[[1], [2]], chosen=1)
+        recorder.reward("first", 0.5)
+    lines = list(map(json.loads, (tmp_path / "run.jsonl").read_text().splitlines()))
+    assert [validator.is_valid(line) for line in lines] == [True] * 3
+    assert not validator.is_valid(lines[-1] | {"reward_for": 0})
+
+
+def test_no_file_of_a_run_is_overwritten_by_its_report(tmp_path):
+    parts = [tmp_path / f"part-{k}.jsonl" for k in range(2)]
+    for part in parts:
+        lc.Trace(actions=[[1], [2]], chosen=[1], reward=[0], lam=1, alpha=1).write(part)
+    with pytest.raises(lc.InputError, match="the trace itself"):
+        lc.audit(parts, one_run=True).to_junit(parts[1], overwrite=True)

@@ -52,7 +52,7 @@ class Sizes:
         # The logarithm of all discounts so far; and the changes, and the discounts, whose rounding has not faded.
         self.log_kept = self.discounts = np.zeros(len(self.rows))
         self.roundings = block.changes_so_far.astype(float)
-        if block.is_faded:
+        if block.is_long:
             keeps = nearest_floats(block.leading.factors("keeps"))
             self.log_kept = block.lane_sums(np.log(keeps.clip(1e-300)), before.log_kept, fading=False)
             self.roundings = block.lane_sums(np.ones(len(keeps)), before.roundings)

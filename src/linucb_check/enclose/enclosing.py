@@ -111,7 +111,7 @@ class Enclosed:
     def _in_balls(self, fine: FineValues, open_rounds: Indices) -> Flags:
         """Balls only enclose. The identities are left to mpmath, or to exact arithmetic."""
         block, enclosures, source, digits = fine.block, self.enclosures, fine.balls, fine.ladder.digits
-        if digits is None and block.is_faded and not fine.ladder.always_exact:
+        if digits is None and block.is_long and not fine.ladder.always_exact:
             digits = source.field.bits // 8  # exact arithmetic would cost more in each round than in the last
         accepted = np.zeros(block.size, bool)
         for rounds in np.split(open_rounds, range(_SLICE, len(open_rounds), _SLICE)):

@@ -104,8 +104,8 @@ class Enclosures:
 
     def take_gains(self, made: Made, gains: Near[Any], certified_rounds: Flags) -> None:
         gain = gains.arithmetic.approximate(gains.value)
-        # (U) A weight may be so small that the product underflows.
-        found = Interval.around(gain, gain * (SAFETY * gains.error + TO_FLOAT) + 2.0**-800)
+        # (U) A weight may be so small that it underflows, and u is below 2⁴⁹².
+        found = Interval.around(gain, gain * (SAFETY * gains.error + TO_FLOAT) + 2.0**-500)
         found = _or_unknown(found, certified_rounds[made.owners])
         self.narrow_states("gain", made.states[made.is_update], found[made.is_update])
 

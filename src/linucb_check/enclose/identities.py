@@ -40,9 +40,9 @@ class Eliminated:
 
     missing_pivots: FloatArray  # how many pivots are not known to be nonzero
     inverse_residual: FloatArray  # a bound on the spectral radius of I − W_t V_t
-    pivot_product: Any  # s·∏p_k, from Gauss–Jordan
-    det: Any  # det V_t, found another way
+    pivot_product: Any  # s·∏p_k, from the elimination
+    det: Any  # det V_t, found another way; or, by the bordered elimination, that product with its proved error
     det_before: Any  # that of the `earlier` state, likewise
-    gain: Any  # w·AᵀWA of an update, with the earlier W from Gauss–Jordan; else 0
+    gain: Any  # w·AᵀWA of an update, with the earlier W from the elimination; else 0
     # A proved bound on the relative difference of two of these numbers. In exact arithmetic: 0 if equal, else not.
     mismatch: Callable[[Any, Any], FloatArray]

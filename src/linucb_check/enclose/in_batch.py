@@ -69,7 +69,7 @@ class InBatch(Generic[A]):
         if reward_squares.min() >= SMALLEST:
             return reward_squares
         is_tiny = block.is_rewarded[self._states] & (reward_squares < SMALLEST)
-        return np.where(is_tiny, SMALLEST if block.is_faded else np.nan, reward_squares)
+        return np.where(is_tiny, SMALLEST if block.is_long else np.nan, reward_squares)
 
     def _in_range(self) -> Flags:
         """(U) The states whose θ* and last action make underflow negligible. A plain block's are among its offers."""

@@ -21,7 +21,7 @@ _ACTIONS = 1024  # scored together
 
 def suits(block: Block) -> bool:
     """It only adds to V, and forms no matrix of a state."""
-    adds_only = not block.is_faded and not (block.leading.factors("weights") < 0).any()
+    adds_only = not block.is_long and not (block.leading.factors("weights") < 0).any()
     return block.d >= LEAST_FEATURES and adds_only and not block.batch.logged.keys() & {"V", "W"}
 
 
@@ -119,7 +119,7 @@ class InStretches:
         if block.theta_star is not None:
             covered &= in_range(block.theta_star).all()
         if not block.is_plain:
-            covered &= in_range(block.rows[:, :-1]) & is_tame(block.leading, np.zeros(1))
+            covered &= in_range(block.rows[:, :-1]) & is_tame(block.leading, block.settings)
         return covered
 
     @property

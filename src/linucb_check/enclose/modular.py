@@ -119,7 +119,7 @@ class Images:
     def _eliminate(self, field: Residues, size: int) -> tuple[Eliminated, Flags]:
         block, diagonal = self._block, np.arange(self._block.d)
         lifted, made, anchors = self._lifted(field), self._made, field.lift_limbs(self._anchor_limbs)
-        if block.is_faded:
+        if block.is_long:
             anchors = field.settle(anchors * self._divisors.images(field))
 
         def anchor(lane: int) -> FloatArray:

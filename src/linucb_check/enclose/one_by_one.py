@@ -1,10 +1,12 @@
 """A block's true values one state at a time, as exact rationals or Arb balls, computed only when asked for."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from flint import arb_mat
 
 from linucb_check.arithmetic.balls import certifying_bits, precision, rational
 from linucb_check.arithmetic.gram import Gram
@@ -93,6 +95,8 @@ class OneByOne:
         return self._matrix(self.block.theta_star[lane][:, None])
 
     def _matrix(self, numbers: Numbers) -> Any:
+        if not self.exact and numbers.dtype == np.float64:  # a ball holds a float exactly
+            return arb_mat(numbers.tolist())
         return self.field.matrix(rational_matrix(numbers))
 
     def _columns(self, function: Callable[[int], Any], index: Indices) -> Vector:
@@ -164,5 +168,9 @@ def bits_for(block: Block, digits: int | None = None) -> int:
     settings, sizes = block.settings, [size for anchor in block.next_anchors for size in anchor.diagonal_bits()]
     least = min(*sizes, (settings.lam_or_one.numerator.bit_length() - settings.lam_or_one.denominator.bit_length()))
     # Where λ does not bound the eigenvalues from below, nothing cheap does.
+    # The logarithm of 1 + u needs as many more bits as a short action's u lacks.
+    largest = abs(block.rows[:, :-1]).max(axis=1)
+    shortest = Fraction(min(largest[largest != 0], default=1))
+    short = max(0, max(sizes) + 2 * (shortest.denominator.bit_length() - shortest.numerator.bit_length()))
     unbounded = 0 if Kind.declared(settings).keeps_lam else 256
-    return 192 + 4 * block.d + 3 * (max(sizes) - least + block.d.bit_length()) + unbounded
+    return 192 + 4 * block.d + 3 * (max(sizes) - least + block.d.bit_length()) + unbounded + 2 * short

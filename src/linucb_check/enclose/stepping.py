@@ -1,6 +1,6 @@
 """V and b of a block's states as FLINT matrices, by stepping along each lane.
 
-They are exact, unless the run is discounted and balls are asked for.
+They are exact, unless exact numbers would be long and balls are asked for.
 """
 
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ class Lanes:
     def __init__(self, block: Block, field: Field, anchors: dict[tuple[int, Part], Any] | None = None) -> None:
         self._block, self._anchors = block, anchors
         # Few precisions are used, since each has to go over the earlier blocks.
-        self._field = BallField(1 << field.bits.bit_length()) if block.is_faded and not field.exact else Field()
+        self._field = BallField(1 << field.bits.bit_length()) if block.is_long and not field.exact else Field()
         self._first: dict[tuple[int, Part], Any] = {}
         self._last: dict[tuple[int, Part], tuple[int, Any]] = {}
 
@@ -104,7 +104,7 @@ class Lanes:
         while cursor.start < start:
             block = next(cursor.blocks)
             lanes = Lanes(block, field if field.exact else BallField(field.bits - 1), cursor.anchors)
-            parts: tuple[Part, ...] = ("V", "b") if block.is_faded else ()
+            parts: tuple[Part, ...] = ("V", "b") if any(anchor.is_long for anchor in block.next_anchors) else ()
             cursor.anchors = {(k, p): lanes.at(s, p) for k, s in enumerate(block.next_states.tolist()) for p in parts}
             cursor.start += block.size
         return cursor.anchors or {}

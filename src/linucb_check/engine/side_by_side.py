@@ -43,9 +43,14 @@ def _one_at_a_time(digits: int, exact: OneByOne, states: Indices) -> Iterator[So
 
 def _distance(found: arb_mat, true: arb_mat) -> float:
     """The largest error of an entry, relative to the largest true entry."""
-    error, size = (max(abs(x.mid()) for x in matrix.entries()) for matrix in (found - true, true))
-    broken = not all(x.is_finite() for x in found.entries())
-    return np.inf if broken else 0.0 if size.is_zero() else ceiling_float(error / size)
+    errors, size = (found - true).entries(), _largest(true.entries())
+    if not all(map(arb.is_finite, errors)):
+        return np.inf
+    return 0.0 if size.is_zero() else ceiling_float(_largest(errors) / size)
+
+
+def _largest(entries: list[arb]) -> arb:
+    return abs(max(entries, key=arb.abs_lower).mid())
 
 
 class Distances:

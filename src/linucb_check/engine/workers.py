@@ -34,9 +34,9 @@ def _in_processes(
     with local_pool(jobs) as pool:
         for facts in chain(blocks, [None]):
             if facts is not None:
-                # After a discount, fine arithmetic reads the trace again, which a worker cannot.
+                # Where exact numbers are long, fine arithmetic reads the trace again, which a worker cannot.
                 fine = FineValues(facts.block, ladder)
-                pending.append((fine, facts, None if facts.block.is_faded else pool.submit(_serve, fine, identities)))
+                pending.append((fine, facts, None if facts.block.is_long else pool.submit(_serve, fine, identities)))
             while pending and (facts is None or len(pending) == 2 * jobs):
                 fine, oldest, future = pending.popleft()
                 yield oldest, fine, Enclosed(fine, identities) if future is None else future.result()
@@ -51,7 +51,7 @@ def enclosed_blocks(
         left = (rounds or 0) - facts.block.start
         if count and jobs is None and left > max(_WORTH_A_POOL / fastest, facts.block.size):
             jobs = default_jobs()
-        if count and jobs is not None and jobs > 1 and not facts.block.is_faded:
+        if count and jobs is not None and jobs > 1 and not facts.block.is_long:
             yield from _in_processes(chain([facts], blocks), ladder, identities, jobs)
             return
         start, fine = time.perf_counter(), FineValues(facts.block, ladder)

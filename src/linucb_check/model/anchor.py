@@ -1,6 +1,6 @@
 """A lane at the start of a block: its Gram matrix [[V, b], [bᵀ, x²]], where x² is Σ w·X² and at least bᵀV⁻¹b.
 
-It is exact until a discount, which would make its numbers longer in every round. From then on it is carried in float
+It is exact until a discount, or varied denominators, would make its numbers *long*. From then on it is carried in float
 pairs with a count of their roundings, and finer arithmetic reads the run again. A large one is summed in floats, and
 its exact sums are put off until they are asked for or their rows fill too much memory.
 """
@@ -17,7 +17,7 @@ import numpy as np
 from linucb_check.arithmetic.elimination import A, Batched
 from linucb_check.arithmetic.fading import faded_sums
 from linucb_check.arithmetic.floats import FloatArray, Floats, nearest_floats
-from linucb_check.arithmetic.gram import Gram
+from linucb_check.arithmetic.gram import Gram, denominators
 from linucb_check.arithmetic.pairs import Pair, Pairs
 from linucb_check.model.changes import Changes, joined, refill
 from linucb_check.trace.batch import Numbers
@@ -25,6 +25,7 @@ from linucb_check.trace.layout import Layout
 from linucb_check.trace.settings import Settings
 
 _CELLS = 1 << 15  # products that stay in the cache
+_LONG = 1 << 2200  # past the denominator of any float
 _LARGE = 32  # features
 _PUT_OFF_CELLS = 1 << 22  # of the rows of all lanes
 _ROWS_IN_A_SUM = 128
@@ -58,7 +59,7 @@ class Anchor:
     _lifted: dict[type, Any] = field(default_factory=dict)
 
     @property
-    def is_faded(self) -> bool:
+    def is_long(self) -> bool:
         return isinstance(self._gram, Pair)
 
     @property
@@ -95,15 +96,15 @@ class Anchor:
         return [top.bit_length() - 2 * scale.bit_length() + 2 for top, scale in entries]
 
     def after(self, changes: Changes, settings: Settings) -> "Anchor":
-        if not len(changes):
-            return self
         weights = changes.factors("weights")
         counts = self.changes + len(changes), self.updates + int((weights > 0).sum() - (weights < 0).sum())
         is_rewarded = self.is_rewarded or bool((changes.rows[:, -1] != 0).any())
         with np.errstate(all="ignore"):
-            if self.is_faded or (changes.factors("keeps") != 1).any():
+            if self.is_long or self._lengthens(changes, settings):
                 before = self.lifted(Pairs())
-                roundings = self.roundings + (3 * len(changes) + 64 if is_tame(changes, before.hi) else np.inf)
+                roundings = self.roundings + (
+                    3 * len(changes) + 64 if is_tame(changes, settings, before.hi) else np.inf
+                )
                 return Anchor(_faded(before, changes, refill(settings)), *counts, is_rewarded, roundings)
             if (put_off := self._put_off(changes, settings)) is not None:
                 return Anchor(put_off.plus(changes), *counts, is_rewarded)
@@ -111,10 +112,23 @@ class Anchor:
         gram = self.gram.plus(Gram.of(changes.rows, changes.weights))
         return Anchor(gram, *counts, gram.integers[-1, -1] != 0)
 
+    def _lengthens(self, changes: Changes, settings: Settings) -> bool:
+        """A window needs exact anchors, since it subtracts from them."""
+        if (changes.factors("keeps") != 1).any():
+            return True
+        if changes.rows.dtype != object or settings.window is not None:
+            return False
+        return bool(max(map(math.lcm, denominators(changes.rows), cast(Gram, self.gram).scale)) > _LONG)
+
     def _put_off(self, changes: Changes, settings: Settings) -> _PutOff | None:
         """What the changes can be added to in floats, if anything."""
         held, width = self._gram, changes.rows.shape[1]
-        if width <= _LARGE or settings.window is not None or not is_tame(changes, np.zeros(1)):
+        if (
+            width <= _LARGE
+            or changes.rows.dtype == object
+            or settings.window is not None
+            or not is_tame(changes, settings)
+        ):
             return None
         if not isinstance(held, _PutOff):
             return _PutOff(cast(Gram, held), (), self.lifted(Floats()))
@@ -149,10 +163,10 @@ def _rounded_up(x: Fraction) -> Fraction:
     return math.ceil(x / unit) * unit
 
 
-def is_tame(changes: Changes, before: Any) -> bool:
+def is_tame(changes: Changes, settings: Settings, before: Any = 0) -> bool:
     """(U) Whether an underflow stays negligible, whatever weights and keeps multiply it."""
     largest = max(abs(nearest_floats(x)).max(initial=0) for x in (changes.rows, changes.factors("weights")))
-    return bool(largest <= 2.0**100 and abs(before).max() <= 2.0**360)
+    return bool(largest <= 2.0**100 and np.max(abs(before)) <= 2.0**360 and refill(settings) <= 2**360)
 
 
 def complements(arithmetic: Batched[A], keeps: Numbers) -> A:

@@ -49,7 +49,7 @@ class Made:
 
 @dataclass
 class Rereading:
-    """The way back to the first block, for arithmetic that is finer than a faded anchor."""
+    """The way back to the first block, for arithmetic that is finer than an anchor in pairs."""
 
     blocks: Callable[[], Iterator["Block"]]
     cursors: dict[Any, Any] = field(default_factory=dict)  # how far each arithmetic has come
@@ -177,14 +177,14 @@ class Block:
         return None if star is None else np.tile(star, (len(self.anchors) // self.lanes, 1))
 
     @cached_property
-    def is_faded(self) -> bool:
-        """Whether a discount has made the exact numbers long."""
-        return self.leading.keeps is not None or any(anchor.is_faded for anchor in self.anchors)
+    def is_long(self) -> bool:
+        """Whether the exact numbers grow with the run, as under a discount."""
+        return self.leading.keeps is not None or any(anchor.is_long for anchor in self.anchors)
 
     @cached_property
     def is_short(self) -> bool:
         """Whether exact arithmetic costs no more here than balls."""
-        return is_short(self.rows[:, :-1]) and self.d <= 32 and not self.is_faded
+        return is_short(self.rows[:, :-1]) and self.d <= 32 and not self.is_long
 
     @cached_property
     def first_determinant(self) -> Fraction:
@@ -232,8 +232,11 @@ class Block:
 
     @cached_property
     def next_anchors(self) -> list[Anchor]:
-        states = self.next_states.tolist()
-        return [self.anchors[self.lane_of_state[s]].after(self.leading_to(s), self.settings) for s in states]
+        lanes = self.lane_of_state[self.next_states]
+        anchors = [self.anchors[lane] for lane in lanes.tolist()]
+        for place in np.flatnonzero(self.next_states > self.starts[lanes]).tolist():
+            anchors[place] = anchors[place].after(self.leading_to(self.next_states[place]), self.settings)
+        return anchors
 
 
 def _distinct(actions: Numbers) -> Numbers:

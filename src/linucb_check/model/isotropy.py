@@ -24,7 +24,8 @@ class Isotropy:
         self.length: Fraction = Fraction(_first_length(block)) if previous is None else previous.length
         # How often each axis was played; None once an action has been anything else.
         self._counts: Indices | None = np.zeros(block.dimension, np.intp) if previous is None else previous._counts
-        if not block.is_plain or block.settings.initial_V is not None:
+        is_on_axis = np.count_nonzero(block.rows[block.after[0], :-1]) == 1
+        if not (block.is_plain and is_on_axis and block.settings.initial_V is None):
             self._counts = None
         if self._counts is not None:
             self._follow(block, self._counts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Generic
 
 import numpy as np
@@ -24,8 +25,10 @@ def chunk_size(cells: int, d: int) -> int:
 def roundings(block: Block, size: int) -> int:
     """No term of a Gram entry is rounded more often: its two inputs and product, the scan, and a carry a chunk."""
     count = 3 + SUM_DEPTH + (len(block.rows) // size + 2)
-    if (keeps := block.leading.keeps) is not None:  # each keep is read, and is a factor
-        count += 2 * int(np.bincount(block.lane_of_state, keeps != 1).max()) + SUM_DEPTH
+    if (keeps := block.leading.keeps) is not None:
+        # Each keep is read, and is a factor. A carry joins its chunk's first term, so it goes through each later scan.
+        count += 2 * int(np.bincount(block.lane_of_state, keeps != 1).max())
+        count += (len(block.rows) // size + 2) * (4 * size.bit_length() + 2)
     return count + 2 * (block.leading.weights is not None)
 
 
@@ -33,10 +36,12 @@ def gram_errors(arithmetic: Batched[A], block: Block, states: Indices, diagonal:
     """(G) The η of each state that `rounded_grams` gave with this diagonal, and the x² to use with it."""
     at_anchor = max(anchor.float_roundings for anchor in block.anchors) - 1 if isinstance(arithmetic, Floats) else 0
     eta = gamma(roundings(block, chunk_size(arithmetic.cells, block.d)) + at_anchor, arithmetic.unit)
-    if block.is_plain and not block.is_faded:
+    if block.is_plain and not block.is_long:
         return eta, diagonal[-1]
     before = np.array([anchor.lifted(Floats()).diagonal() for anchor in block.anchors])
-    carried = max(anchor.roundings for anchor in block.anchors) if is_tame(block.leading, before) else np.inf
+    carried = (
+        max(anchor.roundings for anchor in block.anchors) if is_tame(block.leading, block.settings, before) else np.inf
+    )
     eta = (1 + eta) * gamma(carried, Pairs.unit) + eta
     if not (block.leading.factors("weights") < 0).any():
         return eta, diagonal[-1]
@@ -75,17 +80,26 @@ def grams(
         return faded_sums(arithmetic.settle(terms), keeps, part.stop - part.start, arithmetic.settle)
 
     def pieces() -> Iterator[tuple[Indices, A]]:
-        for lane, wanted in enumerate(np.split(states, np.searchsorted(states, block.starts[1:-1]))):
-            if not len(wanted):
-                continue
-            carry = anchor(lane)[i, j]
-            for first in range(block.starts[lane], wanted[-1] + 1, size):
-                stop = min(first + size, wanted[-1] + 1)
-                sums = summed(slice(first, stop), carry)
-                carry = sums[..., -1:]
-                kept = wanted[np.searchsorted(wanted, first) : np.searchsorted(wanted, stop)]
-                if len(kept):
-                    yield kept, sums if len(kept) == stop - first else sums[..., kept - first]
+        edges = np.searchsorted(states, block.starts)
+        idle = (np.diff(edges) == 1) & (states[edges[:-1] % len(states)] == block.starts[:-1])
+        # Among many arms most are not played, so their anchors are taken many at a time.
+        for is_idle, group in groupby(np.flatnonzero(np.diff(edges)).tolist(), idle.tolist().__getitem__):
+            lanes = list(group)
+            for first in range(0, len(lanes), size) if is_idle else ():
+                some = lanes[first : first + size]
+                yield block.starts[some], arithmetic.join(list(map(anchor, some)), -1)[i, j]
+            for lane in () if is_idle else lanes:
+                yield from along(lane, states[edges[lane] : edges[lane + 1]])
+
+    def along(lane: int, wanted: Indices) -> Iterator[tuple[Indices, A]]:
+        carry = anchor(lane)[i, j]
+        for first in range(block.starts[lane], wanted[-1] + 1, size):
+            stop = min(first + size, wanted[-1] + 1)
+            sums = summed(slice(first, stop), carry)
+            carry = sums[..., -1:]
+            kept = wanted[np.searchsorted(wanted, first) : np.searchsorted(wanted, stop)]
+            if len(kept):
+                yield kept, sums if len(kept) == stop - first else sums[..., kept - first]
 
     kept_states, parts, count = [], [], 0
     for kept, sums in pieces():
@@ -121,6 +135,6 @@ def rough_grams(block: Block, states: Indices) -> FloatArray:
     for place, (state, own) in enumerate(zip(states.tolist(), block.lane_of_state[states].tolist(), strict=True)):
         if own != lane:
             lane, done, gram = own, block.starts[own], block.anchors[own].lifted(Floats())
-        gram = found[place] = changes[done + 1 : state + 1].roughly_applied(gram, ridge)
+        gram = found[place] = gram if state == done else changes[done + 1 : state + 1].roughly_applied(gram, ridge)
         done = state
     return found

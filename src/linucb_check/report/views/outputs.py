@@ -27,7 +27,7 @@ class Kind:
 
     def refuse(self, path: Place, overwrite: bool, trace: Run) -> None:
         """Raise unless the file can be written. Call it before the audit."""
-        if trace.name and os.path.exists(path) and os.path.exists(trace.name) and os.path.samefile(path, trace.name):
+        if os.path.exists(path) and any(own.exists() and own.samefile(path) for own in trace.paths):
             raise InputError(f"{path} is the trace itself. Choose another name.")
         refuse_existing(path, self.may_replace(path, overwrite))
         try:

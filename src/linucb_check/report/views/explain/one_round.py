@@ -22,7 +22,7 @@ class OneRound:
     def __init__(self, audit: BlockAudit, index: int) -> None:
         block = audit.block
         self.audit, self.index, self.t = audit, index, block.start + index + 1
-        is_cheap = (block.d <= _EXACT_DIMENSION or block.is_short) and (self.t <= _EXACT_SUMS or not block.is_faded)
+        is_cheap = (block.d <= _EXACT_DIMENSION or block.is_short) and (self.t <= _EXACT_SUMS or not block.is_long)
         self.source = audit.fine.on("exact" if is_cheap else "precise")
         self.q = audit.quantities(self.source, np.array([index]))
         self.before, self.after = int(block.states_before("fresh", index)[block.lane[index]]), int(block.after[index])
