@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,12 @@ def _log(x: FloatArray, exponent: Any) -> FloatArray:
     return (k - small + exponent) * _LOG_2 + 2 * z * series
 
 
+@lru_cache(maxsize=256)  # the settings, in every block
+def _ends(value: Fraction) -> tuple[np.float64, np.float64]:
+    found = Interval.lift(np.array(value, dtype=object))
+    return np.float64(found.lo), np.float64(found.hi)
+
+
 class Interval:
     __slots__ = ("_nonnegative", "hi", "lo")
     __array_ufunc__ = None
@@ -70,7 +77,9 @@ class Interval:
             return value
         if type(value) is int and abs(value) < 2**53:
             return Interval(np.float64(value), np.float64(value), value >= 0)
-        exact = np.asarray(value, dtype=object if isinstance(value, int | Fraction) else None)
+        if type(value) is Fraction:
+            return Interval(*_ends(value))
+        exact = np.asarray(value, dtype=object if isinstance(value, int) else None)
         if exact.dtype == np.float64:
             return Interval(exact, exact)
         exact = exact.astype(object)

@@ -4,7 +4,7 @@ import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray
 
-_PANEL = 96
+_PANEL = 64
 _SMALL = 16
 
 

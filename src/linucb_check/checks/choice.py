@@ -31,6 +31,12 @@ def _leeways(q: Quantities, size: Num) -> Num:
 
 def _share(q: Quantities) -> FloatArray:
     """The tolerance of each round's choice."""
+    if q.choice_tolerance is None:
+        q.choice_tolerance = _find_share(q)
+    return q.choice_tolerance
+
+
+def _find_share(q: Quantities) -> FloatArray:
     tolerance = q.facts.tolerance
     is_floor = tolerance.is_fixed or scores.are_sharp(q, tolerance.floor / 2)
     return tolerance.share(0 if is_floor else 2 * scores.rough_rounding_share(q))

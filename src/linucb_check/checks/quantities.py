@@ -35,6 +35,7 @@ class Quantities(Terms):
         self.facts, self.source, self.history, self.rounds = facts, source, history, rounds
         self.block, self.settings, self.lift = facts.block, facts.settings, source.lift
         self.index = np.arange(self.block.size)[rounds]
+        self.choice_tolerance: Any = None  # kept for the two checks that ask
         self.chosen = facts.batch.chosen[rounds]
         self.d, self.is_first_round = self.block.dimension, self.index + self.block.start == 0
 
@@ -84,7 +85,9 @@ class Quantities(Terms):
         return self.chosen[None] if self._slate is None else np.where(self._slate < 0, self.chosen, self._slate)
 
     def each_played(self, values: Num) -> Num:
-        return values[self.played, np.arange(len(self.index))]
+        return (
+            values.pick(self.chosen)[None] if self._slate is None else values[self.played, np.arange(len(self.index))]
+        )
 
     def over_played(self, values: Num) -> Num:
         """Their sum."""

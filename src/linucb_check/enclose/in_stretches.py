@@ -14,7 +14,7 @@ from linucb_check.model.block import Block, Freshness
 from linucb_check.trace.batch import Flags, Indices
 
 LEAST_FEATURES = 14  # below this, a fresh elimination in each round is as quick
-_LENGTHS = (32, 256)  # of a stretch, which is about half of d
+_LENGTHS = (40, 256)  # of a stretch, which is about half of d
 _CELLS = 1 << 17  # of the matrices that are factorised together
 _ACTIONS = 1024  # scored together
 

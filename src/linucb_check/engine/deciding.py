@@ -53,6 +53,7 @@ class BlockAudit:
         self.fine, self.enclosed, self.ladder = fine, enclosed, fine.ladder
         self.q = Quantities(facts, enclosed.enclosures, history)
         self._met: dict[Need, Any] = {}
+        self._every = np.broadcast_to(np.ones(self.block.size, bool), self.block.size)  # read-only, since it is shared
         self.outcomes: dict[str, Ruling] = {}
         for check in sorted(checks.all.values(), key=lambda check: check.id not in _DECISIVE):
             if (outcome := self._decide(check)) is not None:
@@ -62,16 +63,16 @@ class BlockAudit:
 
     def meeting(self, needs: Iterable[Need]) -> Flags | None:
         """The rounds that meet all the needs, or None if there is none."""
-        rounds = np.ones(self.block.size, bool)
+        rounds = self._every
         for need in needs:
             if need not in self._met:
                 met = need.met(self.facts)
-                self._met[need] = True if np.all(met) else met if np.any(met) else False
-            if self._met[need] is False:
+                count = int(np.count_nonzero(met))
+                self._met[need] = count > 0 if count in (0, np.size(met)) else met
+            met = self._met[need]
+            if met is False or (met is not True and not (rounds := rounds & met).any()):
                 return None
-            if self._met[need] is not True:
-                rounds &= self._met[need]
-        return rounds if rounds.any() else None
+        return rounds
 
     def quantities(self, source: TrueValues, rounds: Indices) -> Quantities:
         """Some rounds' quantities in `fine.balls` or `fine.rationals`."""

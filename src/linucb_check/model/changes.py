@@ -113,7 +113,8 @@ class Schedule:
             rounds, _ = played = np.nonzero(batch.slate >= 0)
             chosen, reward = batch.slate[played], batch.reward[played]
             weight = None if batch.weight is None else batch.weight[played]
-        rows = np.column_stack([batch.actions[rounds, chosen], reward])
+        rows = np.empty((len(rounds), batch.actions.shape[2] + 1), np.result_type(batch.actions, reward))
+        rows[:, :-1], rows[:, -1] = batch.actions[rounds, chosen], reward
         return Changes(batch.start + rounds, chosen * self._settings.has_arms, rows, weight)
 
     def _discounts(self, plays: Changes, start: int, discount: Numbers) -> Changes:
