@@ -26,6 +26,9 @@ ROWS = [
     ("auto", "dense", 10, 20, 20_000, "numpy updating arb"),
     ("auto", "dense", 20, 20, 10_000, "numpy updating arb"),
     ("auto", "dense", 50, 20, 3000, "numpy updating arb"),
+    ("auto", "dense", 128, 20, 3000, "updating"),
+    ("auto", "dense", 384, 20, 2000, "updating"),
+    ("auto", "dense", 768, 20, 2000, "updating"),
     ("auto", "sparse", 20, 20, 10_000, "numpy updating arb"),
     ("auto", "fixed", 10, 5, 20_000, "numpy updating arb"),
     ("auto", "disjoint", 10, 10, 20_000, "numpy updating"),
@@ -100,7 +103,7 @@ def main(wanted):
         if not f"{arithmetic}-{kind}-{d}".startswith(tuple(wanted) or ""):
             continue
         data = problem(kind, d, arms, rounds)
-        chosen, reward = play(data)
+        chosen, reward = play(data, sherman_morrison=d > 50)
         audit = partial(audited, fields(data, chosen, reward), arithmetic=arithmetic, jobs=1)
         audit().raise_for_status()
         ours = best_of_five(audit) / rounds
