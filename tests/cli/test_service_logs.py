@@ -95,4 +95,4 @@ def test_a_group_that_cannot_be_read_does_not_stop_the_rest(log):
 @pytest.mark.parametrize("target", ["days/9.csv", "'my rewards.csv'"])
 def test_no_input_is_overwritten(target, run):
     result = run(f"audit days --one-run --rewards 'my rewards.csv' --id id {FLAGS} --rounds-out {target} --force")
-    assert (result.exit_code, "is part of the input" in result.stderr) == (2, True)
+    assert (result.exit_code, "or part of it" in result.stderr) == (2, True)

@@ -94,3 +94,14 @@ def test_a_fault_late_in_a_declared_run(monkeypatch):
     settings, rounds = play(kind, offers, offers[..., 0], log=["W"])
     late = [row | {"W": np.linalg.inv(row["W"]) if t > 650 else None} for t, row in enumerate(rounds)]
     assert [cause.id for cause in lc.audit(trace(settings, late)).causes] == ["inverse_confused"]
+
+
+def test_an_arm_whose_first_state_is_lambda_alone_is_untrained():
+    class Confused(Inverting):
+        def scores(self, A):
+            is_untrained = self.ridge == self.V
+            return np.where(is_untrained.all(axis=(1, 2)), 0.9 * np.sqrt(0.7 * np.vecdot(A, A)), super().scores(A))
+
+    first = np.eye(2) * np.array([5, 0.7, 0.7, 0.7])[:, None, None]
+    run = trace(*small_run({}, disjoint=True, learner=Confused, log=["scores"], initial_V=first))
+    assert [cause.id for cause in lc.audit(run).causes] == ["untrained_arm"]

@@ -18,7 +18,7 @@ from linucb_check.trace import Run
 
 __all__ = ["FAULTS", "diagnose"]
 
-_OF_THE_FIRST_STATE = ("lam_inverted", "lam_differs", "intercept_unregularised", "untrained_arm")
+_OF_THE_FIRST_STATE = ("lam_inverted", "lam_differs", "intercept_unregularised")
 _RADII = {"radius", "beta"}
 _LARGEST_STATE = 2**22  # entries in the matrices of all arms together
 

@@ -108,9 +108,10 @@ def _first_sums(trace: Run) -> FloatArray:
     settings, sums = trace.settings, np.zeros((trace.settings.lanes, trace.features + 2, trace.features + 2))
     if trace.layout.first_energies:
         used = np.append(model_columns(trace.features, settings.intercept), -1)
-        sums[:, -2, -2] = 1  # it counts as trained
         sums[:, used[:, None], used] = [anchor.lifted(Floats()) for anchor in first_anchors(trace.layout)]
         sums[:, used[:-1], used[:-1]] -= float(settings.lam_or_one)
+        if settings.intercept == "none":  # the column of ones then only counts the updates
+            sums[:, -2, -2] = sums.any(axis=(1, 2))
     return sums
 
 

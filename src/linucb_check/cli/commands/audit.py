@@ -25,8 +25,6 @@ def _refuse_outputs(files: dict[str, str], force: bool, trace: "Trace") -> None:
         if path in ("", "-"):
             raise InputError(f"{flag} needs the name of a file. Only --json prints to standard output.")
         refusals[flag](path, force, trace)
-        if os.path.exists(path) and any(map(Path(path).samefile, trace.paths)):
-            raise InputError(f"{path} is part of the input. Choose another name.")
 
 
 @click.command("audit")

@@ -28,7 +28,7 @@ class Kind:
     def refuse(self, path: Place, overwrite: bool, trace: Run) -> None:
         """Raise unless the file can be written. Call it before the audit."""
         if os.path.exists(path) and any(own.exists() and own.samefile(path) for own in trace.paths):
-            raise InputError(f"{path} is the trace itself. Choose another name.")
+            raise InputError(f"{path} is the trace itself, or part of it. Choose another name.")
         refuse_existing(path, self.may_replace(path, overwrite))
         try:
             tempfile.TemporaryFile(dir=Path(path).resolve().parent).close()
