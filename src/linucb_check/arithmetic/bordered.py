@@ -2,37 +2,24 @@
 
 Leading submatrices share their factors, so one residual bounds every state of such a *stretch*. Nothing that a
 factorisation returns is trusted. proofs/rounding.md derives each bound, under the name that it has here. Arrays have
-the stretch on their first axis.
+the stretch on their first axis, and bounds have the position on their second.
 """
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from linucb_check.arithmetic import triangular
-from linucb_check.arithmetic.bordered_forms import SINGLE_UNIT, Forms
+from linucb_check.arithmetic.bordered_forms import SINGLE_UNIT, Forms, Positions
 from linucb_check.arithmetic.certificate import TO_FLOAT
-from linucb_check.arithmetic.floats import LARGEST, SAFETY, SMALLEST, FloatArray, Floats, accumulate_in_place
+from linucb_check.arithmetic.floats import LARGEST, SAFETY, SMALLEST, FloatArray, accumulate_in_place
 from linucb_check.arithmetic.floats import gamma as gamma_of
 from linucb_check.arithmetic.interval import Interval
+from linucb_check.arithmetic.pairs import Pair
+from linucb_check.arithmetic.preconditioner import Preconditioner, apply, diagonals, gamma, norms
 
-gamma = partial(gamma_of, unit=Floats.unit)
 _MOST = 1e-3  # of any relative error in a certified stretch
 _MOST_IN_SINGLE = 1e-2
-
-
-def _norm(stack: FloatArray) -> FloatArray:
-    """Frobenius's, which is at least the spectral norm."""
-    flat = stack.reshape(len(stack), -1)
-    return np.sqrt(np.vecdot(flat, flat))
-
-
-def _diagonal(stack: FloatArray) -> FloatArray:
-    return np.einsum("sii->si", stack)
-
-
-def _apply(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
-    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _prefix_sums(terms: FloatArray) -> FloatArray:
@@ -43,149 +30,153 @@ def _prefix_sums(terms: FloatArray) -> FloatArray:
     return sums
 
 
+def _prefix_norms(rows: FloatArray) -> FloatArray:
+    """Entry t along axis 1 is the Frobenius norm of the first t rows of a matrix, or entries of a vector."""
+    return np.sqrt(_prefix_sums(rows * rows if rows.ndim == 2 else np.vecdot(rows, rows)))
+
+
 class Stretches:
     """Position t of a stretch is the state after t of its rows. The results hold where `certified`."""
 
-    def __init__(self, first: FloatArray, last: FloatArray, eta: FloatArray, rows: FloatArray) -> None:
-        """The Gram matrices before and after, the first within `eta` (G), and the rows √w·[A, X] between them."""
-        self._first, self._eta, self._rows = first, eta, rows
-        self._length, self._d = rows.shape[1], rows.shape[2] - 1
-        self._last_roots, self._x = np.sqrt(_diagonal(last)[:, :-1]), np.sqrt(last[:, -1, -1])
-        self._whiten(first[:, :-1, :-1])
-        self._border(triangular.times_transpose(rows[..., :-1], self.R))
-        self.omega = SAFETY * (self._omega_0 + 2 * self._delta)
-        self.inverse_error = SAFETY * (self.omega + self._tau * self._kappa)
-        self.det_error = SAFETY * (self._first_det_error + 2 * self._delta * self._Z_norm + self._length * self._mu)
+    def __init__(self, first: FloatArray | Pair, errors: FloatArray, rows: FloatArray) -> None:
+        """Take the first Gram matrices, with entry (i, j) within √(errors_i·errors_j), and the rows √w·[A, X]."""
+        self._first, self._rows = first.hi if isinstance(first, Pair) else first, rows
+        self._positions, self._d = np.arange(rows.shape[1] + 1), rows.shape[2] - 1
+        diagonal, self._y_norm = diagonals(self._first), _prefix_norms(rows[..., -1])
+        shares = errors / abs(diagonal)
+        # (G) What has left a window may have been far larger than x, which is then raised in the place of η.
+        eta = shares[:, :-1].max(axis=1)
+        eta = np.fmax(eta, np.fmin(shares[:, -1], 1000 * eta))
+        first_x = np.sqrt(np.maximum(diagonal[:, -1] + errors[:, -1], errors[:, -1] / eta))[:, None]
+        self._eta, self._first_x, self.x = eta[:, None], first_x, np.hypot(first_x, self._y_norm)
+        self._last_roots = np.sqrt(diagonal[:, :-1] + np.einsum("sti,sti->si", rows[..., :-1], rows[..., :-1]))
+        self.preconditioner = Preconditioner(first[:, :-1, :-1], eta)
+        self._border(*self.preconditioner.times(rows[..., :-1]))
+        first_error = self.preconditioner.omega[:, None]
+        self.omega = SAFETY * (first_error + 2 * self._delta)
+        self.inverse_error = SAFETY * (self.omega + self.tau * self._kappa)
+        self.det_error = SAFETY * (
+            self.preconditioner.trace_error[:, None]
+            + first_error * np.minimum(self._Z_norm**2, self._d)
+            + np.sqrt(self._positions) * (self._delta + self._mu)
+            + (self._d + 1) * self.omega**2
+        )
         self.certified = (
-            (np.maximum(self.inverse_error, self.det_error) + self._tau * self._width_error + eta <= _MOST)
-            & (_diagonal(first)[:, :-1].min(axis=1) >= SMALLEST)  # (U)
-            & (_diagonal(last).max(axis=1) <= LARGEST)
+            (np.maximum(self.inverse_error, self.det_error)[:, -1] + eta <= _MOST)
+            & (diagonal[:, :-1].min(axis=1) >= SMALLEST)  # (U)
+            & (np.maximum(self._last_roots.max(axis=1), self.x[:, -1]) ** 2 <= LARGEST)
         )
 
-    def _whiten(self, V: FloatArray) -> None:
-        """R, with R·V·Rᵀ within ω_0 of I; and ρ, the relative error of a product R·a."""
-        d, s = self._d, np.sqrt(_diagonal(V))
-        R = self.R = triangular.inverse(triangular.cholesky(V))
-        residual = triangular.times(R, triangular.times_transpose(V, R), overwrite=True)
-        _diagonal(residual)[:] -= 1
-        sizes, V_sizes, ones = abs(R), abs(V), np.ones_like(s)
-        column_sums, row_sums = _apply(sizes.mT, ones), _apply(sizes, s)
-        self._reach = _norm(row_sums)  # ‖|R|s‖
-        products = _apply(sizes, _apply(V_sizes, column_sums)).max(axis=1)
-        in_frobenius, in_spectral = _norm(residual) + self._eta * self._reach**2, gamma(2 * d + 2) * products
-        self._omega_0 = SAFETY * (in_frobenius + in_spectral)
-        self._first_det_error = d**0.5 * in_frobenius + d * in_spectral
-        spread = (_apply(V_sizes, 1 / s) / s).max(axis=1) + d * self._eta
-        self._gain = np.sqrt(row_sums.max(axis=1) * (column_sums * s).max(axis=1) * spread)
-        self._rho, self._s = SAFETY * gamma(d + 5) * self._gain, s
-
-    def _border(self, Z: FloatArray) -> None:
-        """C and G, with C·Cᵀ within μ of I + Z·Zᵀ and C·G within ν of Z."""
-        B, d = self._length, self._d
+    def _border(self, Z: FloatArray, row_errors: FloatArray) -> None:
+        """Find X and G, with X·(I + Z·Zᵀ)·Xᵀ within μ of I, and G within ν of X·Z."""
         M = Z @ Z.mT
-        self._Z, self._Z_norm = Z, _norm(Z)
-        self._tau = SAFETY * (1 + np.minimum(_norm(M), abs(M).sum(axis=2).max(axis=1)))
-        _diagonal(M)[:] += 1
-        C = self._C = triangular.cholesky(M)
-        self._solver, self._C_norm = triangular.inverse(C), _norm(C)
-        G = self.G = triangular.times(self._solver, Z)
-        self._G_norm, self._delta = _norm(G), self._rho * self._Z_norm
-        self._mu = SAFETY * (_norm(C @ C.mT - M) + gamma(B + 1) * self._C_norm**2 + gamma(d + 2) * self._Z_norm**2)
-        self._nu = SAFETY * (_norm(triangular.times(C, G) - Z) + gamma(B + 1) * self._C_norm * self._G_norm)
+        lengths = np.sqrt(diagonals(M))
+        self._Z, self._Z_norm, self._delta = Z, _prefix_norms(lengths), _prefix_norms(row_errors)
+        largest = np.minimum(norms(M), abs(M).sum(axis=2).max(axis=1, initial=0))
+        self.tau = SAFETY * (1 + np.minimum(largest[:, None], self._Z_norm**2))
+        diagonals(M)[:] += 1
+        X = self._X = triangular.inverse(triangular.cholesky(M))
+        G = self._G = triangular.times(X, Z)
+        residual, of_G = X @ X.mT, G @ G.mT
+        self._G_norm, self._X_sizes = np.sqrt(_prefix_sums(diagonals(of_G))), abs(X)
+        residual += of_G
+        diagonals(residual)[:] -= 1
+        self._nu = SAFETY * gamma(self._positions + 1) * _prefix_norms(apply(self._X_sizes, lengths))
+        unseen = gamma(self._d + self._positions + 2) * self._positions
+        self._mu = SAFETY * (_prefix_norms(residual) + unseen + 2 * self._nu)
         self._kappa = SAFETY * (self._mu + 2 * self._nu)
-        self._width_error = self._error_of_squares(self._rho, gamma(d + B + 2))
 
-    def _error_of_squares(self, rho: FloatArray, rounding: float) -> FloatArray:
-        return SAFETY * (self._kappa + 2 * rho + rounding * (2 + 2 * self._G_norm))
-
-    def _solve(self, b: FloatArray, y: FloatArray, size: FloatArray) -> tuple[FloatArray, ...]:
-        """φ_0 ≈ R·b and h ≈ C⁻¹(y − Z·φ_0); the error of h; and that of b and y, whose terms are within `size`."""
-        B, d, first = self._length, self._d, _apply(self.R, b)
-        left = y - _apply(self._Z, first)
-        h = _apply(self._solver, left)
-        misfit = _norm(_apply(self._C, h) - left) + gamma(B + 1) * self._C_norm * _norm(h)
-        h_error = SAFETY * (self._mu * _norm(h) + misfit + gamma(d + 2) * (_norm(y) + self._Z_norm * _norm(first)))
-        data_error = SAFETY * ((gamma(2 * d + 8) + self._eta) * (self._reach + 1) * size + self._delta * _norm(y))
-        return first, h, h_error, data_error
+    def _solve(self, b: FloatArray, y: FloatArray) -> tuple[FloatArray, ...]:
+        """Return φ_0 ≈ R·b; h ≈ X·(y − Z·φ_0); the error of h; and that which R's products put into p."""
+        first, first_error = self.preconditioner.times(b[:, None])
+        first, y_norm = first[:, 0], _prefix_norms(y)
+        left = y - apply(self._Z, first)
+        h = apply(self._X, left)
+        of_h = gamma(self._positions + 1) * _prefix_norms(apply(self._X_sizes, abs(left)))
+        of_left = gamma(self._d + 2) * (y_norm + self._Z_norm * norms(first)[:, None])
+        return first, h, SAFETY * (self._mu * _prefix_norms(h) + of_h + of_left), first_error + self._delta * y_norm
 
     @cached_property
-    def estimates(self) -> tuple[FloatArray, FloatArray]:
-        """φ at each position, with θ̂ ≈ Rᵀφ; and ζ, such that fl(φ·fl(R·a)) is within ζ√u of ⟨θ̂, a⟩."""
-        first, h, h_error, data_error = self._solve(self._first[:, :-1, -1], self._rows[..., -1], self._x)
-        phi = _prefix_sums(self.G * h[..., None])
+    def _estimates(self) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+        """φ, with θ̂ ≈ Rᵀφ; its length; and ζ and ξ, such that ⟨φ, R·a⟩ is within ζ√u + ξ‖R·a‖ of ⟨θ̂, a⟩."""
+        first, h, h_error, of_products = self._solve(self._first[:, :-1, -1], self._rows[..., -1])
+        phi = _prefix_sums(self._G * h[..., None])
         phi += first[:, None]
-        h_norm, largest = _norm(h), np.sqrt(np.vecdot(phi, phi).max(axis=1))
-        xi = h_error + self._nu * h_norm + gamma(self._length + 2) * (_norm(first) + self._G_norm * h_norm)
-        xi += (self._rho + gamma(self._d + 1)) * largest
-        return phi, SAFETY * ((self.omega + TO_FLOAT) * self._x + data_error + np.sqrt(self._tau) * xi)
+        h_norm = _prefix_norms(h)
+        xi = h_error + self._nu * h_norm + gamma(self._positions + 2) * (norms(first)[:, None] + self._G_norm * h_norm)
+        of_gram = self._eta * self.preconditioner.amplification[:, None] * self._first_x
+        zeta = SAFETY * ((self.omega + 2 * TO_FLOAT) * self.x + of_gram + of_products)
+        return phi, np.sqrt(np.vecdot(phi, phi)), zeta, SAFETY * xi
 
-    def sums(self) -> Interval:
-        """b at each position."""
-        b = self._first[:, None, :-1, -1] + _prefix_sums(self._rows[..., :-1] * self._rows[..., -1:])
-        share = SAFETY * (self._eta + gamma(self._length + 9)) * self._x
-        return Interval.around(b, (share[:, None] * self._last_roots)[:, None])
+    def thetas(self, stretches: Positions, positions: Positions) -> Interval:
+        """Enclose θ̂ (n, d) at n positions of those stretches."""
+        (phi, length, zeta, xi), R, scale = self._estimates, self.preconditioner.R, self.preconditioner.scale
+        error = SAFETY * (zeta + xi + gamma(self._d + 1) * length)[stretches, positions, None]
+        return Interval.around(
+            (phi @ R)[stretches, positions] * scale[stretches], error * (np.linalg.norm(R, axis=1) * scale)[stretches]
+        )
 
-    def thetas(self) -> Interval:
-        phi, zeta = self.estimates
-        return Interval.around(phi @ self.R, (SAFETY * zeta[:, None] * np.linalg.norm(self.R, axis=1))[:, None])
+    def inverses(self, k: int, positions: Positions) -> Interval:
+        """Enclose W (n, d, d) at n rising positions of stretch k."""
+        R = self.preconditioner.R[k] * self.preconditioner.scale[k]
+        steps, found = self._G[k, : positions[-1]] @ R, np.empty((len(positions), *R.shape))
+        W, done = R.T @ R, 0
+        roots = np.sqrt(W.diagonal())
+        for place, position in enumerate(positions.tolist()):
+            W, done = np.subtract(W, steps[done:position].T @ steps[done:position], out=found[place]), position
+        share = SAFETY * (self._error_of_squares(2.0**-53) + self.omega)[k, positions, None, None]
+        return Interval.around(found, share * np.outer(roots, roots))
 
     def squared_distances(self, star: FloatArray) -> Interval:
-        """‖θ̂ − θ*‖² in the V norm, at each position: the part of the misfit of θ* that a regression explains."""
-        b = self._first[:, :-1, -1] - _apply(self._first[:, :-1, :-1], star)
-        y = self._rows[..., -1] - _apply(self._rows[..., :-1], star)
-        first, h, h_error, data_error = self._solve(b, y, self._x + np.vecdot(self._last_roots, abs(star)))
+        """Enclose ‖θ̂ − θ*‖² in the V norm, which is the part of the misfit of θ* that a regression explains."""
+        b = self._first[:, :-1, -1] - apply(self._first[:, :-1, :-1], star)
+        y = self._rows[..., -1] - apply(self._rows[..., :-1], star)
+        first, h, h_error, of_products = self._solve(b, y)
+        size = self.x + np.vecdot(self._last_roots, abs(star))[:, None]
+        of_gram = (gamma(self._d + 8) + self._eta) * (self.preconditioner.amplification[:, None] + 1) * size
         whole, left = np.vecdot(first, first)[:, None] + _prefix_sums(y * y), _prefix_sums(h * h)
-        rounding = gamma(self._d + self._length + 3) * (whole + left) + h_error[:, None] * (
-            2 * np.sqrt(left) + h_error[:, None]
-        )
+        rounding = gamma(self._d + self._positions + 3) * (whole + left) + h_error * (2 * np.sqrt(left) + h_error)
         seen = Interval.around(whole - left, SAFETY * rounding).sqrt()
-        error = (
-            seen + Interval.around(np.zeros(1), SAFETY * self.omega[:, None] * seen.hi + data_error[:, None])
-        ).maximum(0)
-        return error * error
-
-    @property
-    def pivots(self) -> FloatArray:
-        """Those of the rows. Each is about the 1 + w·u of its update."""
-        return _diagonal(self._C) ** 2
+        error = seen + Interval.around(np.zeros(1), SAFETY * (self.omega * seen.hi + of_gram + of_products))
+        return error.maximum(0) * error.maximum(0)
 
     def log_dets(self, unit: Interval) -> Interval:
-        """log(det V/unit^d), at each position."""
-        first = (Interval.lift(abs(_diagonal(self.R)).T) * unit.sqrt()).log().total()
-        steps = Interval.lift(abs(_diagonal(self._C))).log()
-        sizes = abs(steps).hi.sum(axis=1, keepdims=True)
-        error = self.det_error[:, None] + 2 * gamma(self._length) * sizes
+        """Enclose log(det V/unit^d), from the pivots of the first state and of the rows."""
+        first = (Interval.lift(abs(self.preconditioner.diagonal).T) * unit.sqrt()).log().total()
+        steps = Interval.lift(abs(diagonals(self._X))).log()
+        error = self.det_error + 2 * gamma(self._positions) * _prefix_sums(abs(steps).hi)
         sums = Interval(_prefix_sums(steps.lo), _prefix_sums(steps.hi))
-        return 2 * (sums - first[:, None]) + Interval(-error, error)
+        return Interval(-error, error) - 2 * (sums + first[:, None])
 
-    def rough_log_dets(self) -> tuple[FloatArray, FloatArray]:
-        """Of the first V by its own factorisation, and of the last by the product of all pivots."""
-        first = -2 * np.log(_diagonal(self.R)).sum(axis=1)
-        return first, first + 2 * np.log(_diagonal(self._C)).sum(axis=1)
+    def _error_of_squares(self, unit: float) -> FloatArray:
+        return SAFETY * (self._kappa + gamma_of(self._d + self._positions + 4, unit) * (2 + 2 * self._G_norm))
 
-    @cached_property
-    def _form_errors(self) -> FloatArray:
-        first_error = SAFETY * (self._omega_0 + 2 * self._rho + gamma(self._d + 8))
-        return np.array([self._width_error, SAFETY * self.omega + TO_FLOAT, first_error])
+    def error_factors(self, single: bool = False) -> FloatArray:
+        """Return what `enclosed_forms` needs (factors, stretches, positions), for forms in float64 or in float32."""
+        (_, length, zeta, xi), unit, rounding = self._estimates, 2.0**-53, self.preconditioner.rounding
+        if single:
+            length, unit = length.max(axis=1, keepdims=True), SINGLE_UNIT
+            rounding = SAFETY * gamma_of(self._d + 5, unit)
+        factors = (
+            SAFETY * rounding * self.preconditioner.norm[:, None],
+            self._error_of_squares(unit),
+            SAFETY * self.omega + TO_FLOAT,
+            zeta,
+            xi + SAFETY * gamma_of(self._d + 4, unit) * length,
+            length + xi,
+        )
+        return np.array(np.broadcast_arrays(*factors))
 
     def forms(self, k: int) -> Forms:
-        """Of stretch k."""
-        return Forms(self.R[k], self.G[k], self.estimates[0][k], 1, *self._form_errors[:, k])
+        """Return those of stretch k."""
+        R, scale, splits = self.preconditioner.R, self.preconditioner.scale, self.preconditioner.splits
+        return Forms(R[k], scale[k], self._G[k], self._estimates[0][k], splits=splits)
 
     def single_forms(self, k: int) -> Forms | None:
-        """The same in float32, if that is accurate enough and its range suffices."""
-        double, d, s = self.forms(k), self._d, self._s[k]
-        rho = SAFETY * gamma_of(d + 5, SINGLE_UNIT) * self._gain
-        error = self._error_of_squares(rho, gamma_of(d + self._length + 4, SINGLE_UNIT))[k]
-        if not (error <= _MOST_IN_SINGLE and abs(np.log2(s)).max() <= 30):
+        """Return the same in float32, if that is likely to be accurate enough and its range suffices."""
+        double, typical = self.forms(k), gamma_of(self._d, SINGLE_UNIT) * self.preconditioner.norm[k]
+        if not (typical <= _MOST_IN_SINGLE and abs(np.log2(double.scale)).max() <= 30):
             return None
-        size = max(np.sqrt(np.vecdot(double.phi, double.phi).max()), SMALLEST)
-        R, G, phi = (x.astype(np.float32) for x in (double.R, double.G, double.phi / size))
-        beyond = SAFETY * (rho[k] + gamma_of(d + 4, SINGLE_UNIT)) * size
-        return Forms(R, G, phi, size, error, double.model_error, error + double.model_error, beyond)
-
-    def gains(self) -> tuple[FloatArray, FloatArray]:
-        """The w·u of each row, from the quadratic form and not from its pivot; and the error of that."""
-        forms = Forms(self.R, self.G, self.estimates[0], 1, *self._form_errors[..., None, None])
-        _, gains, errors = forms.variances(np.arange(self._length), self._Z[:, :, None])
-        return gains[..., 0], errors[..., 0]
+        size = max(self._estimates[1][k].max(), SMALLEST)
+        R, scale, G, phi = (x.astype(np.float32) for x in (double.R, double.scale, double.G, double.phi / size))
+        return Forms(R, scale, G, phi, size)

@@ -6,46 +6,47 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linucb_check.arithmetic import triangular
 from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.arithmetic.interval import Interval
+from linucb_check.arithmetic.preconditioner import preconditioned
 
 Positions = NDArray[np.intp]
 SINGLE_UNIT = 2.0**-24
 _SINGLE_SQUARES = (2.0**-40, 2.0**40)  # of ‖q‖², within which float32's underflows are negligible
+ERROR_FACTORS = 6  # that `enclosed_forms` takes
 
 
 @dataclass(frozen=True)
 class Forms:
-    """In float64, or in float32 with errors to match. proofs/rounding.md names the parts."""
+    """The factors of one stretch, in float64 or in float32. proofs/rounding.md names them."""
 
     R: Any
+    scale: Any
     G: Any
     phi: Any
-    phi_unit: float  # of which `phi` is a multiple
-    width_error: Any  # times ‖q‖²
-    model_error: Any  # times û
-    first_error: Any  # in the place of both, at position 0
-    estimate_error: float = 0  # times ‖q‖, beyond ζ√u
+    phi_unit: float = 1  # of which `phi` is a multiple
+    splits: bool = False
 
     def of(self, positions: Positions, actions: FloatArray) -> tuple[FloatArray, ...]:
-        """For actions (n, K, d) at n rising positions: fl(⟨θ̂, a⟩), û, a bound on |u − û|, and `estimate_error`."""
-        q = actions.astype(self.R.dtype, order="C").reshape(-1, len(self.R))
-        q = triangular.times_transpose(q, self.R, overwrite=True).reshape(actions.shape)
-        squares, u, error = self.variances(positions, q)
-        estimate = np.vecdot(q, self.phi[positions, None]) * np.float64(self.phi_unit)
-        return estimate, u, error, self.estimate_error * np.sqrt(squares)
-
-    def variances(self, positions: Positions, q: Any) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """‖q‖², û and the error of û, from the whitened actions. Forms of many stretches take a first axis for them."""
-        first, top = positions[0], positions[-1]
-        taken = (q.reshape(*q.shape[:-3], -1, q.shape[-1]) @ self.G[..., :top, :].mT).reshape(*q.shape[:-1], top)
+        """For actions (n, K, d) at n rising positions, return fl(⟨θ̂, a⟩), û, ‖q‖² and ‖scale·a‖², each (n, K)."""
+        (q, lengths), first, top = preconditioned(actions, self.R, self.scale, self.splits), positions[0], positions[-1]
+        taken = (q.reshape(-1, q.shape[-1]) @ self.G[:top].T).reshape(*q.shape[:-1], top)
         taken[..., first:] *= (np.arange(first, top) < positions[:, None, None]).astype(q.dtype)
         squares = np.vecdot(q, q).astype(float, copy=False)
-        u = squares - np.vecdot(taken, taken)
-        error = self.width_error * squares + self.model_error * u
-        if not first:  # before any row, the border plays no part. The first round of a run often has ties to decide
-            at_first = ..., slice(np.searchsorted(positions, 1)), slice(None)
-            error[at_first] = u[at_first] * self.first_error
         if q.dtype != np.float64:
-            error[(squares < _SINGLE_SQUARES[0]) | (squares > _SINGLE_SQUARES[1])] = np.nan
-        return squares, u, error
+            squares[(squares < _SINGLE_SQUARES[0]) | (squares > _SINGLE_SQUARES[1])] = np.nan
+        estimate = np.vecdot(q, self.phi[positions, None]) * np.float64(self.phi_unit)
+        return estimate, squares - np.vecdot(taken, taken), squares, lengths
+
+
+def enclosed_forms(found: FloatArray, factors: FloatArray) -> tuple[Interval, Interval]:
+    """Enclose ⟨θ̂, a⟩ and √(aᵀWa), from what `Forms.of` found and the `Stretches.error_factors` of its positions.
+
+    The factors leave room for the few roundings here.
+    """
+    (estimate, u, squares, lengths), (of_image, of_squares, of_u, zeta, xi, phi_norm) = found, factors
+    image_error, length = of_image * np.sqrt(lengths), np.sqrt(squares)
+    error = of_squares * squares + image_error * (2 * length + image_error) + of_u * abs(u)
+    widths = Interval(np.sqrt(np.maximum(u - error, 0)), np.sqrt(u + error), nonnegative=True)
+    error = zeta * widths.hi + xi * length + phi_norm * image_error
+    return Interval(estimate - error, estimate + error), widths

@@ -17,7 +17,7 @@ from linucb_check.arithmetic.scalars import elementwise
 PAIR_DIGITS = 31
 
 
-def _two_sum(a: FloatArray, b: FloatArray) -> tuple[FloatArray, FloatArray]:
+def two_sum(a: FloatArray, b: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Knuth: the rounded sum and, exactly, what it lost."""
     total = a + b
     b_part = total - a
@@ -57,9 +57,9 @@ class Pair:
         return Pair(-self.hi, -self.lo)
 
     def __add__(self, other: "Pair") -> "Pair":
-        total, lost = _two_sum(self.hi, other.hi)
+        total, lost = two_sum(self.hi, other.hi)
         lost += self.lo + other.lo
-        return Pair(*_two_sum(total, lost))
+        return Pair(*two_sum(total, lost))
 
     def __sub__(self, other: "Pair") -> "Pair":
         return self + -other

@@ -1,121 +1,206 @@
-"""The cheapest rung: enclose a whole block through the bordered elimination of each lane's updates."""
+"""The cheapest rung: enclose some rounds of a block through the bordered elimination of each lane's updates."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic import triangular
-from linucb_check.arithmetic.bordered import Stretches, gamma
-from linucb_check.arithmetic.floats import SMALLEST, FloatArray, Floats, in_range, nearest_floats
+from linucb_check.arithmetic.bordered import Stretches
+from linucb_check.arithmetic.bordered_forms import ERROR_FACTORS, enclosed_forms
+from linucb_check.arithmetic.certificate import TO_FLOAT
+from linucb_check.arithmetic.comparison import middle
+from linucb_check.arithmetic.floats import SAFETY, SMALLEST, FloatArray, Floats, in_range, nearest_floats
 from linucb_check.arithmetic.interval import Interval
-from linucb_check.enclose.enclosures import Enclosures, StateValue, freshnesses, state_names
-from linucb_check.enclose.identities import Eliminated, Near
+from linucb_check.arithmetic.pairs import Pair
+from linucb_check.enclose.enclosures import Enclosures, StateValue, freshnesses, states_used
+from linucb_check.enclose.fresh_eliminations import against_gauss_jordan, fresh_log_dets
+from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated, Near
 from linucb_check.enclose.stretch_queries import StretchQueries, can_screen
-from linucb_check.model.anchor import Anchor, is_tame
+from linucb_check.model.anchor import Anchor
 from linucb_check.model.block import Block
+from linucb_check.model.prefix_sums import enclosed_b, grams_at
 from linucb_check.model.sets import SetsOnOffer
 from linucb_check.trace.batch import Flags, Indices
 
 LEAST_FEATURES = 14  # below this, a fresh elimination in each round is as quick
-_LENGTHS = (40, 256)  # the most rows of a stretch, which are about d
-_CELLS = 1 << 18  # of the matrices that are factorised together
+_LEAST_IF_SHORT = 48  # the same, where a discount or a window ends a stretch every few rounds
+_LENGTHS = (40, 256)  # the most states of a stretch, which are about d
+_CELLS = 1 << 17  # of the matrices that are factorised together
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard a pass tries."""
+
+    accurate: bool = False  # Gram matrices in pairs, and residuals by split products
+    shorter: float = 1  # by this factor, since large updates make a long stretch cancel
+    screens: bool = False
+
+
+def _continues(block: Block) -> Flags:
+    """Return which states are their lane's last one plus an update. The entry after the last state is False."""
+    changes = block.leading
+    continues = np.append((changes.factors("weights") > 0) & (changes.factors("keeps") == 1), False)
+    continues[block.starts] = False
+    return continues
 
 
 def suits(block: Block) -> bool:
-    """It only adds to V, and forms no matrix of a state."""
-    adds_only = not block.is_long and not (block.leading.factors("weights") < 0).any()
-    needs_matrices = block.batch.logged.keys() & {"V", "W"} or (block.batch.sets and SetsOnOffer(block).curved.any())
-    return block.d >= LEAST_FEATURES and adds_only and not needs_matrices
+    """Whether d is large enough, and no check needs the W of every round."""
+    if block.d < LEAST_FEATURES or (block.batch.sets and SetsOnOffer(block).curved.any()):
+        return False
+    restarts = np.count_nonzero(~_continues(block)) - len(block.starts)
+    return block.d >= _LEAST_IF_SHORT or 16 * restarts <= block.size
+
+
+def _stacked(matrices: Sequence[Any]) -> Any:
+    if isinstance(matrices[0], Pair):
+        return Pair(_stacked([x.hi for x in matrices]), _stacked([x.lo for x in matrices]))
+    return matrices[0][None] if len(matrices) == 1 else np.array(matrices)
 
 
 class InStretches:
-    """For all rounds of a block, as `InBatch` is for some."""
+    """For some rounds of a block, as `InBatch` is. Its arrays have an entry for each state of the block."""
 
-    def __init__(self, block: Block, may_screen: bool = True) -> None:
-        self._block, self._made, count = block, block.made_by(np.arange(block.size)), len(block.rows)
-        longest = int(np.diff(block.starts).max())
-        self._length = math.ceil(longest / math.ceil(longest / np.clip(block.d - 16, *_LENGTHS)))
-        self._firsts = np.flatnonzero((np.arange(count) - block.starts[block.lane_of_state]) % self._length == 0)
-        self.is_screened = may_screen and can_screen(block, len(self._firsts))
-        self._queries = {fresh: StretchQueries(block, fresh, self.is_screened) for fresh in freshnesses(block)}
-        self._states: dict[StateValue, Interval] = {
-            name: Interval.unknown((block.d, count) if name in ("b", "theta") else (count,))
-            for name in state_names(block)
-        }
-        self._certified = np.zeros(count, bool)
-        self._zeta, self._inverse_error, self._det_error = np.zeros((3, count))
-        # Of the update that leads on from each state: its pivot, its w·û, and the error of that.
-        self._pivots, self._gain, self._gain_error = np.zeros((3, count))
-        # At the first state of each stretch: log det V afresh, and at the stretch's end by its pivots and afresh.
-        self._log_dets = np.zeros((3, count))
-        for stretches, firsts, last in self._chunks():
-            self._measure(stretches, firsts, last)
-        self._hold_pivots_against_fresh_ones()
+    def __init__(self, block: Block, rounds: Indices, effort: Effort, holds_last: bool = True) -> None:
+        """With `holds_last`, the state after the block's last round also gets a full Gauss–Jordan."""
+        self._block, self._rounds, self._effort, count = block, rounds, effort, len(block.rows)
+        self._made, self._continues = block.made_by(rounds), _continues(block)
+        self._firsts, self._stops = self._cover()
+        self._screens = effort.screens and can_screen(block, len(self._firsts))
+        self._queries = {freshness: StretchQueries(block, freshness) for freshness in freshnesses(block)}
+        self._log_ratios, self._squared_errors = Interval.unknown((count,)), Interval.unknown((count,))
+        self._logged: list[tuple[StateValue, Indices, Interval]] = []
+        self._is_covered, self._certified, self._is_ill_conditioned = np.zeros((3, count), bool)
+        self._factors = np.full((2, ERROR_FACTORS, count), np.nan)
+        self._inverse_error, self._fresh_log_ratios = np.full((2, count), np.nan)
+        self._next_forms = np.full((4, count), np.nan)  # of the update that leads on from each state
+        self._last = int(block.after[-1]) if holds_last and rounds[-1] == block.size - 1 else -1
+        self._disagreement = 0.0, 0.0  # with Gauss–Jordan, of the inverse and of the determinant
+        self.has_eliminated = False
+        for chunk in self._chunks():
+            self._measure(*chunk)
         self._certified &= self._in_range()
 
-    def _chunks(self) -> Iterator[tuple[Stretches, Indices, FloatArray]]:
-        """Some stretches, their first states, and the Gram matrices after them."""
-        block, length, changes = self._block, self._length, self._block.leading.in_floats()
-        scaled = changes.rows if changes.weights is None else changes.rows * np.sqrt(changes.weights)[:, None]
-        step, gram = max(1, _CELLS // max(block.d, length) ** 2), np.zeros(())
-        idle: dict[tuple[Anchor, ...], tuple[Stretches, FloatArray]] = {}  # arms that were never played share an anchor
-        for firsts in np.split(self._firsts, range(step, len(self._firsts), step)):
-            lanes, following = block.lane_of_state[firsts], firsts[:, None] + 1 + np.arange(length)
+    def _cover(self) -> tuple[Indices, Indices]:
+        """Return the first state of each stretch, and the one after its last. They hold all that the rounds use."""
+        block, breaks = self._block, np.flatnonzero(~self._continues)
+        longest, most = int(np.diff(breaks).max()), np.clip(block.d - 16, *_LENGTHS) / self._effort.shorter
+        length = math.ceil(longest / math.ceil(longest / max(1, most)))
+        wanted = np.arange(len(block.rows)) if len(self._rounds) == block.size else states_used(block, self._rounds)
+        limits = np.minimum(wanted + length, breaks[np.searchsorted(breaks, wanted, "right")])
+        following, places = np.searchsorted(wanted, limits), [0]
+        while places[-1] < len(wanted):
+            places.append(following[places[-1]])
+        return wanted[places[:-1]], wanted[np.array(places[1:]) - 1] + 1
+
+    def _chunks(self) -> Iterator[tuple[Stretches, Indices, Indices, dict[int, Any]]]:
+        """Yield some stretches, their first states, their stops, and the Gram matrices that were taken of them."""
+        block, changes, firsts, stops = self._block, self._block.leading.in_floats(), self._firsts, self._stops
+        scaled = changes.rows if changes.weights is None else changes.rows * np.sqrt(abs(changes.weights))[:, None]
+        summed = np.union1d(firsts, self._ends)
+        if "V" in block.batch.logged:
+            summed = np.union1d(summed, self._logging("V", firsts[0], stops[-1]))
+        grams = zip(summed.tolist(), grams_at(block, summed, self._effort.accurate), strict=True)
+        step = max(1, _CELLS // max(block.d, int((stops - firsts).max())) ** 2)
+        idle: dict[tuple[Anchor, ...], Stretches] = {}  # arms that were never played share an anchor
+        for start in range(0, len(firsts), step):
+            first, stop = firsts[start : start + step], stops[start : start + step]
+            found = dict(islice(grams, int(np.diff(np.searchsorted(summed, [first[0], stop[-1]]))[0])))
+            lanes = block.lane_of_state[first]
             anchors = tuple(block.anchors[lane] for lane in lanes.tolist())
             is_idle = (block.starts[lanes + 1] - block.starts[lanes] == 1).all()
-            if is_idle and anchors in idle:
-                yield idle[anchors][0], firsts, idle[anchors][1]
-                continue
-            # Row 0 is an anchor's, and so is zero.
-            rows = scaled[following * (following < block.starts[lanes + 1, None])]
-            before, after = np.empty((len(firsts), block.d + 1, block.d + 1)), rows.mT @ rows
-            earlier = (firsts - block.starts[lanes]) // length
-            for i, anchor in enumerate(anchors):
-                before[i] = gram if earlier[i] else anchor.floats
-                gram = np.add(before[i], after[i], out=after[i])
-            roundings = np.array([anchor.float_roundings for anchor in anchors])
-            stretches = Stretches(before, after, gamma(1) * (roundings + earlier + (length + 8) * (earlier > 0)), rows)
-            idle = {anchors: (stretches, after)} if is_idle else idle
-            yield stretches, firsts, after
+            if not is_idle or anchors not in idle:
+                following = first[:, None] + np.arange(1, (stop - first).max())
+                rows = scaled[following * (following < stop[:, None])]  # row 0 is an anchor's, and so is zero
+                matrices, errors = zip(*(found[state] for state in first.tolist()), strict=True)
+                stretches = Stretches(_stacked(matrices), np.array(errors), rows)
+                idle = {anchors: stretches} if is_idle else idle
+            yield idle[anchors] if is_idle else stretches, first, stop, found
 
-    def _measure(self, stretches: Stretches, firsts: Indices, last: FloatArray) -> None:
-        block, length, lanes = self._block, self._length, self._block.lane_of_state[firsts]
-        stops = np.minimum(firsts + length, block.starts[lanes + 1])
-        states = slice(firsts[0], stops[-1])
-        own, positions = np.nonzero(np.arange(length) < (stops - firsts)[:, None])
-        self._states["log_ratio"][states] = stretches.log_dets(Interval.lift(block.settings.lam_or_one))[own, positions]
+    @cached_property
+    def _leads_on(self) -> Flags:
+        """Which stretches are followed by the next after one update."""
+        return np.append(self._firsts[1:] == self._stops[:-1], False) & self._continues[self._stops]
+
+    @cached_property
+    def _ends(self) -> Indices:
+        """The states that are factorised afresh, since no later stretch does it."""
+        is_judged = np.zeros(len(self._block.rows) + 1, int)
+        is_judged[self._made.states + 1] = 1
+        is_judged = np.cumsum(is_judged)
+        ends = self._stops[~self._leads_on & (is_judged[self._stops] > is_judged[self._firsts])] - 1
+        return ends if self._last < 0 else np.union1d(ends, self._last)
+
+    def _logging(self, name: str, first: int, stop: int) -> Indices:
+        states = self._block.states_logging(name)
+        states = states[(first <= states) & (states < stop)]
+        return states[states < self._stops[np.searchsorted(self._firsts, states, "right") - 1]]
+
+    def _measure(self, stretches: Stretches, firsts: Indices, stops: Indices, grams: dict[int, Any]) -> None:
+        block, lanes = self._block, self._block.lane_of_state[firsts]
+        own, positions = at = np.nonzero(np.arange((stops - firsts).max()) < (stops - firsts)[:, None])
+        states, lam = firsts[own] + positions, Interval.lift(block.settings.lam_or_one)
+        self._log_ratios[states] = stretches.log_dets(lam)[at]
         if block.theta_star is not None:
-            distances = stretches.squared_distances(nearest_floats(block.theta_star)[lanes])
-            self._states["squared_error"][states] = distances[own, positions]
-        vectors: dict[StateValue, Callable[[], Interval]] = {"b": stretches.sums, "theta": stretches.thetas}
-        for name in vectors.keys() & self._states:
-            found = vectors[name]()[own, positions]
-            self._states[name][:, states] = Interval(found.lo.T, found.hi.T)
-        zeta, squares = stretches.estimates[1], last[:, -1, -1]
-        is_covered = squares >= SMALLEST  # (U) unless it is exactly 0
+            self._squared_errors[states] = stretches.squared_distances(nearest_floats(block.theta_star)[lanes])[at]
+        factors = stretches.error_factors()
+        self._factors[:, :, states] = factors[:, own, positions]
+        is_covered = stretches.x[at] ** 2 >= SMALLEST  # (U) unless it is exactly 0
         if not is_covered.all():
-            is_covered |= ~block.is_rewarded[np.minimum(stops, block.starts[lanes + 1] - 1)]
-        self._certified[states] = (stretches.certified & np.isfinite(zeta) & is_covered)[own]
-        self._zeta[states], self._inverse_error[states] = zeta[own], stretches.inverse_error[own]
-        self._det_error[states] = stretches.det_error[own]
-        self._log_dets[:2, firsts] = stretches.rough_log_dets()
-        self._log_dets[2, firsts] = self._log_dets[0, firsts]  # right for a stretch with no row
-        if (ends := (stops == block.starts[lanes + 1]) & (stops > firsts + 1)).any():
-            factors = triangular.cholesky(last[ends, :-1, :-1])
-            self._log_dets[2, firsts[ends]] = 2 * np.log(np.einsum("sii->si", factors)).sum(axis=1)
-        self._pivots[states] = stretches.pivots[own, positions]
-        self._gain[states], self._gain_error[states] = (values[own, positions] for values in stretches.gains())
-        for index, (lane, first, stop) in enumerate(zip(lanes.tolist(), firsts.tolist(), stops.tolist(), strict=True)):
+            is_covered |= ~block.is_rewarded[states]
+        self._certified[states] = (stretches.certified & np.isfinite(factors[..., -1]).all(axis=0))[own] & is_covered
+        self._is_covered[states], self._inverse_error[states] = True, stretches.inverse_error[at]
+        self._is_ill_conditioned[states] = ~(stretches.det_error[own, 0] <= ACCEPTED_ERROR / 4)
+        self._keep_logged(stretches, firsts, stops, grams)
+        self._hold_against_fresh_eliminations(stretches, firsts, stops, grams)
+        singles = stretches.error_factors(single=True) if self._screens else None
+        for k, (lane, first, stop) in enumerate(zip(lanes.tolist(), firsts.tolist(), stops.tolist(), strict=True)):
+            forms, single = stretches.forms(k), None if singles is None else stretches.single_forms(k)
+            if singles is not None and single is not None:
+                self._factors[1, :, first:stop] = singles[:, k, : stop - first]
             for queries in self._queries.values():
-                queries.answer(stretches, index, lane, range(first, stop))
+                queries.answer(forms, single, lane, range(first, stop))
+            if not block.is_plain and (count := int(self._continues[first + 1 : stop + 1].sum())):
+                learned = nearest_floats(block.rows[first + 1 : first + 1 + count, None, :-1])
+                self._next_forms[:, first : first + count] = np.array(forms.of(np.arange(count), learned))[..., 0]
 
-    def _hold_pivots_against_fresh_ones(self) -> None:
-        """Within a lane, the fresh factorisation at the end of a stretch is the next one's first."""
-        (at_first, by_pivots, fresh), lanes = self._log_dets[:, self._firsts], self._block.lane_of_state[self._firsts]
-        fresh[:-1] = np.where(lanes[1:] == lanes[:-1], at_first[1:], fresh[:-1])
-        mismatch = abs(np.expm1(by_pivots - fresh))
-        self._det_error += np.repeat(mismatch, np.diff(self._firsts, append=len(self._det_error)))
+    def _keep_logged(self, stretches: Stretches, firsts: Indices, stops: Indices, grams: dict[int, Any]) -> None:
+        """Enclose θ̂, W and V, in the states where they are logged."""
+        for name in ("theta", "W", "V"):
+            if name not in self._block.batch.logged or not len(states := self._logging(name, firsts[0], stops[-1])):
+                continue
+            own = np.searchsorted(firsts, states, "right") - 1
+            if name == "theta":
+                self._logged.append(("theta", states, stretches.thetas(own, states - firsts[own])))
+            elif name == "W":
+                for k in np.unique(own).tolist():
+                    self._logged.append(("W", states[own == k], stretches.inverses(k, states[own == k] - firsts[k])))
+            else:
+                matrices, errors = zip(*(grams[state] for state in states.tolist()), strict=True)
+                V = np.array([x.hi if isinstance(x, Pair) else x for x in matrices])[:, :-1, :-1]
+                roots = np.sqrt(SAFETY * np.array(errors)[:, :-1])
+                radius = roots[:, :, None] * roots[:, None] + TO_FLOAT * abs(V)
+                self._logged.append(("V", states, Interval.around(V, radius)))
+
+    def _hold_against_fresh_eliminations(
+        self, stretches: Stretches, firsts: Indices, stops: Indices, grams: dict[int, Any]
+    ) -> None:
+        first_log_det = self._block.d * (
+            math.log(self._block.settings.lam_or_one.numerator) - math.log(self._block.settings.lam_or_one.denominator)
+        )
+        if len(which := np.flatnonzero(np.isin(stops - 1, self._ends))):
+            last = _stacked([grams[state - 1][0] for state in stops[which].tolist()])
+            self._fresh_log_ratios[stops[which] - 1] = fresh_log_dets(stretches, which, last) - first_log_det
+        if firsts[0] <= self._last < stops[-1] and self._certified[self._last]:
+            k = int(np.searchsorted(firsts, self._last, "right")) - 1
+            gram, log_det = _stacked([grams[self._last][0]]), middle(self._log_ratios[self._last]) + first_log_det
+            self._disagreement = against_gauss_jordan(stretches, k, self._last - firsts[k], gram, log_det)
+            self.has_eliminated = True
 
     def _in_range(self) -> Flags:
         """(U)"""
@@ -123,40 +208,99 @@ class InStretches:
         if block.theta_star is not None:
             covered &= in_range(block.theta_star).all()
         if not block.is_plain:
-            covered &= in_range(block.rows[:, :-1]) & is_tame(block.leading, block.settings)
+            covered &= in_range(block.rows[:, :-1])
         return covered
 
-    @property
-    def certified_rounds(self) -> Flags:
-        return self._block.rounds_within(self._certified, np.arange(self._block.size)) & self._block.offers.covered
+    @cached_property
+    def _scores(self) -> dict[Any, tuple[Interval, Interval]]:
+        means = self._block.offers.means if self._screens and self._block.theta_star is not None else None
+        return {key: q.scores(self._factors, self._log_ratios.hi, means) for key, q in self._queries.items()}
 
+    @cached_property
     def _gains(self) -> Near[FloatArray]:
-        """Of each state that was made."""
-        made = self._made
-        gain, error = self._gain[made.earlier] * made.is_update, self._gain_error[made.earlier]
-        return Near(gain, np.where(gain == 0, 0, abs(error / gain)) + gamma(3), Floats())
+        """The w·u of the update that made each state, from the width that was scored for it; else 0."""
+        block, widths = self._block, Interval(*np.zeros((2, len(self._block.rows))))
+        if block.is_plain:
+            widths[block.after] = self._scores["fresh"][1].pick(block.batch.chosen)
+        else:
+            following = np.flatnonzero(self._continues)
+            widths[following] = enclosed_forms(self._next_forms, self._factors[0])[1][following - 1]
+        low, high = widths.lo**2, widths.hi**2
+        error = np.where(high > 0, (high - low) / (high + low), 0) + TO_FLOAT
+        return Near((low + high) / 2 * abs(nearest_floats(block.leading.factors("weights"))), error, Floats())
+
+    @cached_property
+    def _other_log_ratios(self) -> tuple[FloatArray, FloatArray]:
+        """Each state's log(D/λ^d) without its pivots, and the proved error of the factorisation that it comes from.
+
+        It is that of a fresh factorisation at the end of its stretch, less the growth that the scored widths give.
+        """
+        ratios, grown = self._log_ratios, np.cumsum(np.nan_to_num(np.log1p(self._gains.value), posinf=0))
+        ends = self._stops - 1 + self._leads_on
+        at_end = np.where(self._leads_on, middle(ratios)[ends], self._fresh_log_ratios[ends])
+        own = np.searchsorted(self._firsts, np.arange(len(grown)), "right") - 1
+        return (at_end - grown[ends])[own] + grown, (ratios.hi - ratios.lo)[ends][own]
+
+    @cached_property
+    def _is_contradicted(self) -> bool:
+        """Whether the sides of an identity differ by more than rounding explains. That can only be a fault of ours."""
+        after, before, gains = self._made.states, self._made.earlier, self._gains
+        ratios, (others, at_end) = middle(self._log_ratios), self._other_log_ratios
+        errors = self._log_ratios.hi - self._log_ratios.lo + gains.error + ACCEPTED_ERROR
+        of_step = abs(ratios[after] - ratios[before] - np.log1p(gains.value[after]) * self._made.is_update)
+        is_wrong = (of_step > errors[after] + errors[before]) & self._certified[before]
+        is_wrong |= abs(ratios - others)[after] > _LENGTHS[1] * errors[after] + at_end[after]
+        at_last = errors[self._last] + self._inverse_error[self._last]
+        is_held = not self.has_eliminated or np.max(self._disagreement) <= at_last
+        return bool((is_wrong & self._certified[after]).any()) or not is_held
+
+    @cached_property
+    def certified_rounds(self) -> Flags:
+        """Among the rounds that were asked for."""
+        block, certified = self._block, self._certified & (not self._is_contradicted)
+        return block.rounds_within(certified, self._rounds) & block.offers.covered[self._rounds]
+
+    @property
+    def ill_conditioned_rounds(self) -> Flags:
+        """Those of the rounds in which a stretch's first state is the trouble, so that a shorter one would not help."""
+        return ~self._block.rounds_within(~self._is_ill_conditioned, self._rounds)
 
     def narrow(self, enclosures: Enclosures) -> None:
-        block, certified = self._block, self.certified_rounds
-        enclosures.take_states(block, np.arange(len(block.rows)), self._states, self._certified)
+        if self._is_contradicted:
+            return
+        block, states, certified = self._block, np.flatnonzero(self._is_covered), self.certified_rounds
+        found: dict[StateValue, Interval] = {"log_ratio": self._log_ratios[states]}
+        if block.theta_star is not None:
+            found["squared_error"] = self._squared_errors[states]
+        enclosures.take_states(block, states, found, self._certified[states])
+        for name, some, values in self._logged:
+            moved = Interval(np.moveaxis(values.lo, 0, -1), np.moveaxis(values.hi, 0, -1))
+            enclosures.take_states(block, some, {name: moved}, self._certified[some])
+        if "b" in block.batch.logged:
+            enclosures.narrow_states("b", np.arange(len(block.rows)), enclosed_b(block))
         if not block.is_plain:
-            enclosures.take_gains(self._made, self._gains(), certified)
-        means = block.offers.means if self.is_screened and block.theta_star is not None else None
-        for freshness, queries in self._queries.items():
-            scores = queries.scores(self._zeta, self._states["log_ratio"].hi, means)
-            enclosures.take_scores(freshness, np.arange(block.size), scores, certified)
+            enclosures.take_gains(self._made, self._made_gains(), certified)
+        for freshness, scores in self._scores.items():
+            own = scores if len(self._rounds) == block.size else [part.take(self._rounds) for part in scores]
+            enclosures.take_scores(freshness, self._rounds, own, certified)
+
+    def _made_gains(self) -> Near[FloatArray]:
+        gains, made = self._gains, self._made
+        return Near(np.where(made.is_update, gains.value[made.states], 0), gains.error[made.states], Floats())
 
     def eliminated(self) -> Eliminated:
-        """Each determinant is divided by the earlier one, as the pivots give it."""
-        made, floats = self._made, Floats()
-        pivots, ones = np.where(made.is_update, self._pivots[made.earlier], 1), np.ones(len(made.states))
-        error = np.maximum(self._det_error[made.states], self._det_error[made.earlier]) + gamma(1)
+        """Each determinant is divided by that of the earlier state, as the pivots give it."""
+        after, before, floats = self._made.states, self._made.earlier, Floats()
+        ratios, (of_inverse, of_det) = middle(self._log_ratios), self._disagreement
+        error = (self._log_ratios.hi - self._log_ratios.lo) / 2 + TO_FLOAT
+        by_pivots = np.exp(ratios[after] - ratios[before])
         return Eliminated(
-            missing_pivots=np.where(pivots > 0, 0.0, 1.0),
-            inverse_residual=self._inverse_error[made.states],
-            pivot_product=Near(pivots, 0 * ones, floats),
-            det=Near(pivots, error, floats),
-            det_before=Near(ones, error, floats),
-            gain=self._gains(),
+            missing_pivots=np.where(by_pivots > 0, 0.0, 1.0),
+            inverse_residual=np.maximum(self._inverse_error[after], of_inverse),
+            pivot_product=Near(by_pivots, error[after] + of_det, floats),
+            det=Near(np.exp(self._other_log_ratios[0][after] - ratios[before]), np.zeros(len(after)), floats),
+            det_after=Near(by_pivots, error[after], floats),
+            det_before=Near(np.ones(len(after)), error[before], floats),
+            gain=self._made_gains(),
             mismatch=Near.mismatch,
         )

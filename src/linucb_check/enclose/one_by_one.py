@@ -83,8 +83,8 @@ class OneByOne:
 
     def whole_anchor(self, lane: int) -> tuple[Gram, int]:
         """In the exact field: a lane's first V and b, in a `Gram` over a divisor."""
-        if isinstance(gram := self.block.anchors[lane].gram, Gram):
-            return gram, 1
+        if (anchor := self.block.exact_anchors[lane]).is_exact:
+            return anchor.gram, 1
         d, start = self.block.d, int(self.block.starts[lane])
         V, divisor = self.lanes.at(start, "V").numer_denom()
         b, reward_scale = (self.lanes.at(start, "b") * divisor).numer_denom()

@@ -51,7 +51,7 @@ def rescaled(block: Block) -> Rebased:
     if block.is_long or _is_in_range(block):
         return Rebased(block)
     actions, star = distinct_actions(block.batch.actions), block.settings.theta_star
-    anchors = [anchor.diagonal_bits() for anchor in set(block.anchors)]
+    anchors = [anchor.diagonal_bits() for anchor in set(block.exact_anchors)]
     sizes = [bits // 2 for diagonal in anchors for bits in diagonal] + _exponents([max(actions.max(), -actions.min())])
     if max(sizes) - min(sizes) > 2 * _HALF_RANGE:
         return Rebased(block)
@@ -79,11 +79,8 @@ def rescaled(block: Block) -> Rebased:
 
 
 def _mapped(block: Block, change: Callable[[Gram], Gram]) -> list[Anchor]:
-    found = {}
-    for anchor in set(block.anchors):
-        assert isinstance(anchor.gram, Gram)
-        found[anchor] = Anchor(change(anchor.gram), anchor.changes, anchor.updates, anchor.is_rewarded)
-    return [found[anchor] for anchor in block.anchors]
+    found = {anchor: anchor.with_gram(change(anchor.gram)) for anchor in set(block.exact_anchors)}
+    return [found[anchor] for anchor in block.exact_anchors]
 
 
 def repays_whitening(block: Block, open_rounds: Indices) -> bool:

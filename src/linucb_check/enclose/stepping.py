@@ -90,8 +90,8 @@ class Lanes:
         return total
 
     def _anchor(self, lane: int, part: Part) -> Any:
-        if isinstance(gram := self._block.anchors[lane].gram, Gram):
-            return _gram_columns(gram, _COLUMNS[part])
+        if (anchor := self._block.exact_anchors[lane]).is_exact:
+            return _gram_columns(anchor.gram, _COLUMNS[part])
         if self._anchors is None:
             self._anchors = self._reread()
         return self._anchors[lane, part]

@@ -6,8 +6,7 @@ turn. Which those are is only a guess, and no bound depends on it.
 
 import numpy as np
 
-from linucb_check.arithmetic.bordered import Stretches
-from linucb_check.arithmetic.bordered_forms import Forms
+from linucb_check.arithmetic.bordered_forms import Forms, enclosed_forms
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.model.block import Block, Freshness
@@ -25,50 +24,55 @@ def can_screen(block: Block, stretches: int) -> bool:
     is_large = block.d >= LEAST_FEATURES and batch.actions.shape[1] >= LEAST_ACTIONS
     only_the_best = "scores" not in batch.logged and batch.slate is None and batch.sets is None
     is_guessed = settings.radius_rule != "formula" and settings.radius_rule != "logged"
-    return is_large and only_the_best and is_guessed and stretches * block.d**2 <= _KEPT_CELLS
+    repays = stretches * block.d**2 <= _KEPT_CELLS and 4 * stretches < block.size
+    return is_large and only_the_best and is_guessed and repays
 
 
 class StretchQueries:
-    """The offers of each lane in each round, in the order of their states."""
+    """The offers of each lane in each round. Those that no stretch has answered are NaN."""
 
-    def __init__(self, block: Block, freshness: Freshness, screen: bool) -> None:
-        self._block, self._screen, self._states = block, screen, block.states_before(freshness, slice(None))
-        self._found = np.empty((4, block.lanes, block.lane_width, block.size))  # as `Forms.of` gives them
+    def __init__(self, block: Block, freshness: Freshness) -> None:
+        self._block, self._states = block, block.states_before(freshness, slice(None))
+        self._found = np.full((4, block.lanes, block.lane_width, block.size), np.nan)  # as `Forms.of` gives them
         self._actions = block.by_lane(np.broadcast_to(block.offers.floats, block.batch.actions.shape))
         # A stale state has a lane of its own, after the others. It serves the first rounds.
         self._stale = (self._states[0] >= block.starts[block.lanes]).sum()
         self._screened: list[tuple[Forms, int, slice, int]] = []
 
-    def answer(self, stretches: Stretches, index: int, lane: int, states: range) -> None:
+    def answer(self, forms: Forms, single: Forms | None, lane: int, states: range) -> None:
+        """Score the offers that met those states of a stretch. Given its `single` forms, screen them."""
         arm = lane % len(self._states)
         rounds = slice(self._stale, None) if arm == lane else slice(0, self._stale)
         first, stop = rounds.start + np.searchsorted(self._states[arm, rounds], [states.start, states.stop])
-        forms, step = stretches.forms(index), max(1, _ACTIONS // self._block.lane_width)
-        if self._screen and (single := stretches.single_forms(index)) is not None:
+        step = max(1, _ACTIONS // self._block.lane_width)
+        if single is not None:
             self._screened.append((forms, arm, slice(first, stop), states.start))
-            forms = single
         for start in range(first, stop, step):
             part = slice(start, min(start + step, stop))
-            found = forms.of(self._states[arm, part] - states.start, self._actions[part, arm])
+            found = (single or forms).of(self._states[arm, part] - states.start, self._actions[part, arm])
             for kept, values in zip(self._found[:, arm, :, part], found, strict=True):
                 kept[:] = values.T
 
-    def scores(self, zeta: FloatArray, log_ratios: FloatArray, means: Interval | None) -> tuple[Interval, Interval]:
-        """⟨θ̂, a⟩ and √(aᵀWa), given each state's ζ and, roughly, its log(D/λ^d)."""
+    def scores(self, factors: FloatArray, log_ratios: FloatArray, means: Interval | None) -> tuple[Interval, Interval]:
+        """Enclose ⟨θ̂, a⟩ and √(aᵀWa), each (K, rounds).
+
+        `factors` (2, factors, states) are the error factors of each state's forms in float64, and of those that
+        answered first. `log_ratios` are roughly each state's log(D/λ^d).
+        """
+        estimates, widths = enclosed_forms(self._found, factors[1][:, self._states[:, None]])
+        flat = -1, self._block.size
         if self._screened:
-            self._look_again(self._contenders(zeta, log_ratios, means).reshape(self._found.shape[1:]))
-        return self._enclosed(zeta)
+            wanted = self._contenders(estimates.reshape(*flat), widths.reshape(*flat), log_ratios, means)
+            arms, _, rounds = places = np.nonzero(self._look_again(wanted.reshape(widths.shape)))
+            again = enclosed_forms(self._found[:, *places], factors[0][:, self._states[arms, rounds]])
+            estimates[places], widths[places] = again
+        return estimates.reshape(*flat), widths.reshape(*flat)
 
-    def _enclosed(self, zeta: FloatArray) -> tuple[Interval, Interval]:
-        # The errors leave room for these few roundings.
-        estimate, u, error, beyond = self._found.reshape(4, -1, self._block.size)
-        widths = Interval(np.sqrt(u - error), np.sqrt(u + error), nonnegative=True)
-        error = widths.hi * zeta[self._states] + beyond
-        return Interval(estimate - error, estimate + error), widths
-
-    def _contenders(self, zeta: FloatArray, log_ratios: FloatArray, means: Interval | None) -> Flags:
+    def _contenders(
+        self, estimates: Interval, widths: Interval, log_ratios: FloatArray, means: Interval | None
+    ) -> Flags:
         """The played action, any that may be the best or may break optimism, and any that float32 left as NaN."""
-        block, settings, (estimates, widths) = self._block, self._block.settings, self._enclosed(zeta)
+        block, settings = self._block, self._block.settings
         radius = float(min(settings.alpha or 0, 10**300))
         if settings.radius_rule == "theorem" and max(settings.m2 or 0, settings.sigma, settings.lam_or_one) < 1e300:
             rule = FloatRadius.of(settings.lam, None, settings.delta, settings.m2, settings.sigma)
@@ -83,10 +87,11 @@ class StretchQueries:
         is_out[block.batch.chosen, np.arange(block.size)] = False
         return ~is_out
 
-    def _look_again(self, wanted: Flags) -> None:
+    def _look_again(self, wanted: Flags) -> Flags:
         for forms, arm, part, first_state in self._screened:
             rounds, places = np.nonzero(wanted[arm, :, part].T)
             for first in range(0, len(rounds), _ACTIONS):
                 t, k = rounds[first : first + _ACTIONS] + part.start, places[first : first + _ACTIONS]
                 found = forms.of(self._states[arm, t] - first_state, self._actions[t, arm, k, None])
                 self._found[:, arm, k, t] = np.array(found)[..., 0]
+        return wanted

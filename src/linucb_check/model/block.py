@@ -4,10 +4,10 @@ A *lane* is one d×d model: the only one when shared, or an arm's when disjoint.
 changes. Each lane starts a block from an anchor.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -47,12 +47,30 @@ class Made:
         return combine.reduceat(values, np.flatnonzero(np.diff(self.owners, prepend=-1)))
 
 
+class RereadingError(Exception):
+    """A worker process needed the trace, which it does not have."""
+
+
 @dataclass
 class Rereading:
     """The way back to the first block, for arithmetic that is finer than an anchor in pairs."""
 
-    blocks: Callable[[], Iterator["Block"]]
+    trace: Run
+    exactly: bool  # whether these blocks keep large anchors exact
     cursors: dict[Any, Any] = field(default_factory=dict)  # how far each arithmetic has come
+    _exact: tuple[Iterator["Block"], "Block"] | None = None
+
+    def blocks(self) -> Iterator["Block"]:
+        return blocks(self.trace, exactly=True)
+
+    def exact_anchors(self, start: int) -> list[Anchor]:
+        """Return those of the block with that start."""
+        if self._exact is None or self._exact[1].start > start:
+            again = self.blocks()
+            self._exact = again, next(again)
+        while self._exact[1].start < start:
+            self._exact = self._exact[0], next(self._exact[0])
+        return self._exact[1].anchors
 
 
 class Block:
@@ -203,6 +221,10 @@ class Block:
         """λ^d, against which each lane's determinant is measured."""
         return self.settings.lam_or_one**self.d
 
+    def states_logging(self, name: str) -> Indices:
+        """Return the states against which that logged field is judged, in order."""
+        return np.unique(self.held_after[self.batch.logged[name].present])
+
     def leading_to(self, state: int) -> Changes:
         """From its lane's anchor."""
         return self.leading[self.starts[self.lane_of_state[state]] + 1 : state + 1]
@@ -243,11 +265,24 @@ class Block:
         return self._states[:, [self.size] if refresh == self.size else [self.size, refresh]].T.ravel()
 
     @cached_property
+    def exact_anchors(self) -> list[Anchor]:
+        """The anchors, each either exact or long."""
+        if all(anchor.is_exact or anchor.is_long for anchor in self.anchors):
+            return self.anchors
+        if self.rereading is None:
+            raise RereadingError
+        return self.rereading.exact_anchors(self.start)
+
+    @cached_property
     def next_anchors(self) -> list[Anchor]:
         lanes = self.lane_of_state[self.next_states]
         anchors = [self.anchors[lane] for lane in lanes.tolist()]
+        may_round = self.rereading is None or not self.rereading.exactly
         for place in np.flatnonzero(self.next_states > self.starts[lanes]).tolist():
-            anchors[place] = anchors[place].after(self.leading_to(self.next_states[place]), self.settings)
+            anchor, changes = anchors[place], self.leading_to(self.next_states[place])
+            rounded = may_round and anchor.may_be_rounded(changes, self.settings)
+            anchor = anchor if rounded else self.exact_anchors[lanes[place]]
+            anchors[place] = anchor.after(changes, self.settings, rounded)
         return anchors
 
 
@@ -274,9 +309,10 @@ def _cut(batch: Batch, settings: Settings) -> Iterator[Batch]:
     return (batch.part(first, first + step) for first in range(0, len(batch), step))
 
 
-def blocks(trace: Run) -> Iterator[Block]:
+def blocks(trace: Run, exactly: bool = False) -> Iterator[Block]:
+    """Yield the run's blocks. With `exactly`, large anchors are exact too."""
     settings, block = trace.settings, None
-    schedule, rereading = Schedule(settings), Rereading(partial(blocks, trace))
+    schedule, rereading = Schedule(settings), Rereading(trace, exactly)
     for logged in trace.batches():
         for batch in (part for listed in with_vertices(logged) for part in _cut(listed, settings)):
             extended = as_features(batch, settings.intercept)

@@ -43,13 +43,17 @@ class Changes:
         weights, keeps = (None if values is None else nearest_floats(values) for values in (self.weights, self.keeps))
         return Changes(self.rounds, self.lanes, nearest_floats(self.rows), weights, keeps)
 
+    def remains(self) -> FloatArray:
+        """Return the share that the discounts leave of the state before these changes, and then of each change."""
+        return np.cumprod(np.append(self.factors("keeps"), 1)[::-1])[::-1]
+
     def roughly_applied(self, gram: FloatArray, ridge: Any = 0) -> FloatArray:
         """For the changes of one lane, in floats. A discount fades the Gram matrix towards `ridge`."""
         left = self.rows if self.weights is None else self.rows * self.weights[:, None]
         if self.keeps is not None:
-            remains = np.cumprod(np.append(self.keeps, 1)[::-1])[::-1]
+            remains = self.remains()
             gram, left = remains[0] * gram + (1 - remains[0]) * ridge, left * remains[1:, None]
-        return gram + left.T @ self.rows
+        return gram + np.dot(left.T, self.rows)
 
     def in_order(self) -> "Changes":
         return self[np.argsort(self.rounds, kind="stable")]

@@ -9,12 +9,16 @@ import numpy as np
 
 from linucb_check.arithmetic.elimination import A, Batched, Summing
 from linucb_check.arithmetic.fading import faded_sums
-from linucb_check.arithmetic.floats import SUM_DEPTH, FloatArray, Floats, gamma, nearest_floats
-from linucb_check.arithmetic.pairs import Pairs
-from linucb_check.model.anchor import complements, is_tame
+from linucb_check.arithmetic.floats import SAFETY, SUM_DEPTH, FloatArray, Floats, gamma, nearest_floats
+from linucb_check.arithmetic.interval import Interval
+from linucb_check.arithmetic.pairs import Pair, Pairs
+from linucb_check.model.anchor import UNDERFLOW, Anchor, b_magnitudes
 from linucb_check.model.block import Block
 from linucb_check.model.changes import refill
+from linucb_check.model.pair_sums import SPLIT_ERROR, applied, complements, is_tame, triangle
 from linucb_check.trace.batch import Indices
+
+_ROWS_IN_A_SUM = 256
 
 
 def chunk_size(cells: int, d: int) -> int:
@@ -32,17 +36,19 @@ def roundings(block: Block, size: int) -> int:
     return count + 2 * (block.leading.weights is not None)
 
 
+def _anchors(arithmetic: Batched[A], block: Block) -> list[Anchor]:
+    """Split products are accurate enough for floats only."""
+    return block.anchors if isinstance(arithmetic, Floats) else block.exact_anchors
+
+
 def gram_errors(arithmetic: Batched[A], block: Block, states: Indices, diagonal: FloatArray) -> tuple[Any, Any]:
     """(G) The η of each state that `rounded_grams` gave with this diagonal, and the x² to use with it."""
-    at_anchor = max(anchor.float_roundings for anchor in block.anchors) - 1 if isinstance(arithmetic, Floats) else 0
-    eta = gamma(roundings(block, chunk_size(arithmetic.cells, block.d)) + at_anchor, arithmetic.unit)
+    eta = gamma(roundings(block, chunk_size(arithmetic.cells, block.d)), arithmetic.unit)
+    eta += (1 + eta) * max(anchor.eta for anchor in _anchors(arithmetic, block))
     if block.is_plain and not block.is_long:
         return eta, diagonal[-1]
     before = np.array([anchor.floats.diagonal() for anchor in block.anchors])
-    carried = (
-        max(anchor.roundings for anchor in block.anchors) if is_tame(block.leading, block.settings, before) else np.inf
-    )
-    eta = (1 + eta) * gamma(carried, Pairs.unit) + eta
+    eta = eta if is_tame(block.leading, block.settings, before) else np.inf
     if not (block.leading.factors("weights") < 0).any():
         return eta, diagonal[-1]
     # What has left the window still rounded the sums.
@@ -73,9 +79,7 @@ def grams(
     """Yield some of the sorted `states` and their matrices (w, w, ..., states). `anchor(lane)` is (w, w, ..., 1)."""
     rows = lifted.rows
     weighted = rows if lifted.weights is None else arithmetic.settle(rows * lifted.weights)
-    i, j = np.triu_indices(len(rows))
-    square = np.empty((len(rows), len(rows)), np.intp)
-    square[i, j] = square[j, i] = np.arange(len(i))
+    i, j, square = triangle(len(rows))
 
     def summed(part: slice, carry: A) -> A:
         terms = weighted[..., part][i] * rows[..., part][j]
@@ -127,25 +131,54 @@ def rounded_grams(arithmetic: Batched[A], block: Block, states: Indices) -> Iter
         lam = arithmetic.lift(np.array([refill(block.settings)], dtype=object))
         refills = complements(arithmetic, changes.keeps) * lam
         lifted = Lifted(rows, lifted.weights, arithmetic.lift(changes.keeps), refills)
-    return grams(
-        arithmetic, block, lifted, lambda lane: block.anchors[lane].lifted(arithmetic)[..., None], states, size
-    )
+    anchors = _anchors(arithmetic, block)
+    return grams(arithmetic, block, lifted, lambda lane: anchors[lane].lifted(arithmetic)[..., None], states, size)
+
+
+def grams_at(block: Block, states: Indices, accurate: bool = False) -> Iterator[tuple[Any, FloatArray]]:
+    """Yield the Gram matrix of each of a few sorted states, with matrix products for the changes between them.
+
+    It is in floats, or in pairs if `accurate`. (G) With it come errors e, such that entry (i, j) is within √(e_i·e_j).
+    """
+    exact, lam, unit = block.leading, refill(block.settings), Pairs.unit if accurate else Floats.unit
+    changes, ridge = exact.in_floats(), np.append(np.full(block.d, nearest_floats(np.array(lam))), 0)
+    is_untame = not block.is_plain and not is_tame(changes, block.settings)
+    fades, subtracts, lane = changes.keeps is not None, block.settings.window is not None, -1
+    faded_towards = np.diag(ridge) if fades else 0
+    for state, own in zip(states.tolist(), block.lane_of_state[states].tolist(), strict=True):
+        if own != lane:
+            lane, done, anchor = own, block.starts[own], block.anchors[own]
+            gram: Any = anchor.lifted(Pairs()) if accurate else anchor.floats
+            sizes, longest, steps = _diagonal(gram), 0, 1
+            at_anchor = np.inf if is_untame or (fades and sizes.max() > 2.0**360) else anchor.eta
+        while done < state:
+            part = slice(done + 1, min(done + _ROWS_IN_A_SUM, state) + 1)
+            some, done = changes[part], part.stop - 1
+            gram = applied(gram, exact[part], lam, True) if accurate else some.roughly_applied(gram, faded_towards)
+            longest, steps = max(longest, len(some) + 8), steps + (3 * len(some) + 4 if fades else 1)
+            # What has left the window still rounded the sums.
+            sizes = sizes + abs(some.factors("weights")) @ some.rows**2 if subtracts else _diagonal(gram)
+        eta = at_anchor + (SPLIT_ERROR if accurate else 0) + gamma(longest + steps, unit)
+        yield gram, eta * (sizes + ridge if fades else sizes)
+
+
+def _diagonal(gram: Pair | FloatArray) -> FloatArray:
+    return (gram.hi if isinstance(gram, Pair) else gram).diagonal()
 
 
 def rough_grams(block: Block, states: Indices) -> FloatArray:
-    """The same in floats, with the state first and no proved bound. Where states are few, BLAS spans the gaps."""
+    """Return the matrices of `rounded_grams` in floats, with the state first, by the quicker way and with no bound."""
     if 16 * len(states) > len(block.rows) > 64 * len(block.anchors):
         return np.concatenate([np.moveaxis(gram, -1, 0) for _, gram in rounded_grams(Floats(), block, states)])
-    changes, found = block.leading.in_floats(), np.empty((len(states), block.d + 1, block.d + 1))
-    ridge = np.diag(np.append(np.full(block.d, nearest_floats(np.array(refill(block.settings)))), 0))
-    lanes = block.lane_of_state[states]
-    is_anchor = states == block.starts[lanes]
-    if is_anchor.any():
-        found[is_anchor] = [block.anchors[lane].floats for lane in lanes[is_anchor].tolist()]
-    lane = done = -1
-    for place in np.flatnonzero(~is_anchor).tolist():
-        if lanes[place] != lane:
-            lane, done, gram = lanes[place], block.starts[lanes[place]], block.anchors[lanes[place]].floats
-        gram = found[place] = changes[done + 1 : states[place] + 1].roughly_applied(gram, ridge)
-        done = states[place]
-    return found
+    return np.array([gram for gram, _ in grams_at(block, states)])
+
+
+def enclosed_b(block: Block) -> Interval:
+    """(B) Enclose b (d, states), each entry to within a share of its own terms' magnitudes."""
+    rows, anchors = nearest_floats(block.rows), block.anchors
+    b = block.lane_sums(block.weighted(rows[:, :-1] * rows[:, -1:]), [anchor.floats[:-1, -1] for anchor in anchors])
+    mass = block.lane_sums(b_magnitudes(block.leading), [anchor.mass for anchor in anchors])
+    share = gamma(4 * len(rows) + 4096, Floats.unit) + max(anchor.eta for anchor in anchors)
+    if not is_tame(block.leading, block.settings, mass[block.starts[:-1]]):
+        return Interval.unknown(b.T.shape)
+    return Interval.around(b.T, SAFETY * share * (mass.T + (UNDERFLOW if block.is_long else 0)))
