@@ -13,6 +13,8 @@ from linucb_check.trace.settings import Settings
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "exact": 0.0}
 FLOOR = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "exact": 0.0}
 CAP = 1e-2
+MARGIN = 8  # an error of up to this many times that of sound learners is accepted
+DOUBT_MARGIN = 128  # and up to this many times, it is undecided
 SHORTFALL_SHARE = 0.01  # of the played bonuses, that shortfalls within the tolerance may add up to
 
 
@@ -44,7 +46,7 @@ class Tolerance:
     def allowed(self, size: Num, rounding: Num | None, value: Num | None = None) -> Num:
         """The error allowed where rounding explains so much. Given a `value`, the floor is a share of that."""
         if self.is_fixed or rounding is None:
-            return size * self.floor
+            return (size if value is None or self.is_fixed else value) * self.floor
         return rounding.minimum(size * self.cap).maximum((size if value is None else value) * self.floor)
 
     def seen(self, allowed: Num, size: Num) -> FloatArray:
@@ -68,6 +70,11 @@ def coefficient_size(V_diagonal: FloatArray, squares: FloatArray, reward_norm: F
 def score_size(estimate: Num, width: Num, radius: Operand, reward_norm: Operand, typical_reward: Operand) -> Num:
     """The bonus, plus the estimate if nothing cancelled: a typical reward, or √u·√ΣX² for a short action."""
     return abs(estimate).maximum((width * reward_norm).minimum(typical_reward)) + width * radius
+
+
+def radius_share(epsilon: float, under_root: Any, logdet_error: FloatArray) -> FloatArray:
+    """The relative error of the theorem's radius, in which `under_root` is 2·log(1/δ) + log(D/D_0)."""
+    return np.minimum(known(logdet_error / (2 * np.maximum(under_root, logdet_error))), CAP / 2) + 18 * epsilon
 
 
 def known(values: FloatArray) -> FloatArray:

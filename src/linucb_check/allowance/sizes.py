@@ -1,147 +1,219 @@
 """How large each state's sums would be if nothing in them cancelled. Tolerances are shares of these sizes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from linucb_check.allowance.carrying import in_turn
 from linucb_check.allowance.rule import coefficient_size, known, printing_errors
-from linucb_check.arithmetic.floats import FloatArray, accumulate_in_place, nearest_floats
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.model.block import Block
+from linucb_check.model.changes import Changes, joined
 from linucb_check.trace.batch import Indices
 
-# Code that subtracts what leaves a window keeps the rounding of its fullest sums, so no size falls far below those.
-_LEAST_OF_PEAK = 1 / 16
+Terms = Callable[[FloatArray], FloatArray]  # from the magnitudes of rows [A, X] to a row of terms for each
 
 
 @dataclass(frozen=True)
-class _Carried:
-    """What each lane brings to a block."""
+class Window:
+    """The updates in the window of each state of a block: state s holds `updates[first[s] : stop[s]]`."""
 
-    sums: FloatArray
-    peaks: FloatArray
-    blurred: FloatArray
-    log_kept: FloatArray
-    roundings: FloatArray
-    discounts: FloatArray
+    updates: Changes
+    first: Indices
+    stop: Indices
+
+    def sums(self, terms: FloatArray) -> FloatArray:
+        """Sum a row of terms for each update over each state's window, without a subtraction that could cancel."""
+        total, place, count = np.zeros((len(self.first), terms.shape[1])), self.first.copy(), self.stop - self.first
+        for length in (1 << bit for bit in range(int(count.max()).bit_length())):
+            taking = np.flatnonzero(count & length)
+            total[taking] += terms[place[taking]]
+            place[taking] += length
+            terms = terms[:-length] + terms[length:]
+        return total
+
+
+def _window(block: Block, held: list[Changes] | None) -> tuple[Window, list[Changes]]:
+    """A model's updates leave in the order in which they arrived."""
+    changes, parts = block.leading.in_floats(), list[Changes]()
+    weights, offset, (first, stop) = changes.factors("weights"), 0, np.empty((2, len(changes)), np.intp)
+    for lane, own in enumerate(map(slice, block.starts[:-1], block.starts[1:])):
+        before = changes[:0] if held is None else held[lane]
+        parts += [before, changes[own][weights[own] > 0]]
+        first[own] = offset + np.cumsum(weights[own] < 0)
+        stop[own] = offset + len(before) + np.cumsum(weights[own] > 0)
+        offset = stop[own.stop - 1]
+    window = Window(joined(parts), first, stop)
+    return window, [window.updates[first[state] : stop[state]] for state in block.next_states]
+
+
+def _magnitudes(block: Block, changes: Changes) -> FloatArray:
+    """Return rows [A, X] for use without their signs. A number that print left with under two digits gets two."""
+    rows, digits = nearest_floats(changes.rows), block.settings.printed_digits
+    if digits is None:
+        return rows
+    return abs(rows) + 100 * np.hstack([printing_errors(part, digits) for part in np.split(rows, [-1], axis=1)])
+
+
+def _weighted(block: Block, changes: Changes, terms: Terms) -> FloatArray:
+    found = terms(_magnitudes(block, changes))
+    return found if changes.weights is None else found * nearest_floats(changes.weights).clip(0)[:, None]
+
+
+def _summed(terms: Terms, block: Block, before: Any) -> tuple[FloatArray, FloatArray]:
+    sums = block.lane_sums(_weighted(block, block.leading, terms), 0 if before is None else before)
+    return sums, sums[block.next_states]
+
+
+def _of_rewards(rows: FloatArray) -> FloatArray:
+    """Return X², 1 and ‖A‖²."""
+    return np.array([rows[:, -1] ** 2, np.ones(len(rows)), np.einsum("nd,nd->n", rows[:, :-1], rows[:, :-1])]).T
+
+
+def _of_features(rows: FloatArray) -> FloatArray:
+    """Return each A_i², then each |X||A_i|."""
+    return np.hstack([rows[:, :-1] ** 2, abs(rows[:, :-1] * rows[:, -1:])])
+
+
+def _of_logarithms(rows: FloatArray) -> FloatArray:
+    """Return log|X| and 1, or zeros for a reward of 0."""
+    return np.column_stack([known(np.log(abs(rows[:, -1]))), rows[:, -1] != 0])
+
+
+_SUMMED = {terms: partial(_summed, terms) for terms in (_of_rewards, _of_features, _of_logarithms)}
+
+
+def _discounted(block: Block, before: Any) -> tuple[FloatArray, FloatArray]:
+    keeps = np.log(nearest_floats(block.leading.factors("keeps")).clip(1e-300))
+    log_kept = block.lane_sums(keeps, 0 if before is None else before, fading=False)
+    return log_kept, log_kept[block.next_states]
+
+
+def _first_sums(block: Block, before: Any) -> tuple[FloatArray, FloatArray]:
+    if before is None:
+        lam = float(nearest_floats(np.array(block.settings.lam or 0)))
+        grams = (anchor.floats for anchor in block.anchors)
+        before = np.array([np.r_[(g.diagonal()[:-1] - lam), abs(g[-1, :-1]), g[-1, -1]] for g in grams])
+    return before, before
 
 
 class Sizes:
-    """Results have the state on their last axis."""
+    """Each result is computed when it is first read, and has the state on its last axis."""
 
-    _carried: _Carried
+    def __init__(self, block: Block, *, with_departed: bool = False) -> None:
+        """Under `with_departed`, an update still counts after it has left the window."""
+        self._block, self._is_windowed = block, block.settings.window is not None and not with_departed
+        self._has_first = block.settings.initial_V is not None or block.settings.initial_b is not None
 
-    def __init__(self, block: Block, previous: "Sizes | None") -> None:
-        self._block, settings, d = block, block.settings, block.d
-        self.lam = float(nearest_floats(np.array(settings.lam or 0)))
-        self.rows = nearest_floats(block.rows)
-        self._blur = self._printing_errors()
-        before = self._start() if previous is None else previous._carried
-        # A number that print left with under two digits counts as one that has two.
-        magnitudes = abs(self.rows) if self._blur is None else abs(self.rows) + 100 * self._blur
-        terms = np.empty((len(self.rows), 2 * d + 2))  # the squares of [A, X], then |X||A|, then 1
-        terms[:, -1] = 1
-        np.square(self.rows, out=terms[:, : d + 1])
-        np.multiply(magnitudes[:, :-1], magnitudes[:, -1:], out=terms[:, d + 1 : -1])
-        self._sums = self._peaks = self._sizes = block.lane_sums(block.weighted(terms), before.sums)
-        if settings.window is not None:
-            self._peaks = along_lanes(np.maximum, self._sums.copy(), block.lane_of_state, before.peaks)
-            self._sizes = np.maximum(self._sums, self._peaks * _LEAST_OF_PEAK)
-        self.blurred = None  # the sums of the squared printing errors of [A, X]
-        if self._blur is not None:
-            self.blurred = abs(block.lane_sums(block.weighted(self._blur**2), before.blurred))
-        # The logarithm of all discounts so far; and the changes, and the discounts, whose rounding has not faded.
-        self.log_kept = self.discounts = np.zeros(len(self.rows))
-        self.roundings = block.changes_so_far.astype(float)
-        if block.is_long:
-            keeps = nearest_floats(block.leading.factors("keeps"))
-            self.log_kept = block.lane_sums(np.log(keeps.clip(1e-300)), before.log_kept, fading=False)
-            self.roundings = block.lane_sums(np.ones(len(keeps)), before.roundings)
-            self.discounts = block.lane_sums((keeps != 1).astype(float), before.discounts)
-        blurred = np.zeros((len(self.rows), 1)) if self.blurred is None else self.blurred
-        by_state = self._sums, self._peaks, blurred, self.log_kept, self.roundings, self.discounts
-        self._carried = _Carried(*(values[block.next_states] for values in by_state))
+    @cached_property
+    def _with_departed(self) -> "Sizes":
+        return Sizes(self._block, with_departed=True)
 
-    def _printing_errors(self) -> FloatArray | None:
-        block, digits = self._block, self._block.settings.printed_digits
-        if digits is None:
-            return None
-        blur = np.hstack([printing_errors(part, digits) for part in np.split(self.rows, [-1], axis=1)])
-        if block.leading.weights is not None:
-            weights = abs(nearest_floats(block.leading.weights))
-            blur += abs(self.rows) * known(printing_errors(weights, digits) / (2 * weights))[:, None]
-        return blur
+    @property
+    def ever(self) -> "Sizes":
+        """The sizes of all that was ever added. Code that subtracts what leaves a window keeps the rounding of that."""
+        return self._with_departed if self._is_windowed else self
 
-    def _start(self) -> _Carried:
-        block = self._block
-        firsts = {anchor: anchor.floats for anchor in dict.fromkeys(block.anchors)}
-        parts = [np.r_[g.diagonal()[:-1] - self.lam, g[-1, -1], abs(g[-1, :-1]), 0] for g in firsts.values()]
-        sums = np.array(parts * (block.lanes // len(parts)))
-        return _Carried(sums, sums, np.zeros((block.lanes, block.d + 1)), *np.zeros((3, block.lanes)))
+    @cached_property
+    def lam(self) -> float:
+        return float(nearest_floats(np.array(self._block.settings.lam or 0)))
+
+    @cached_property
+    def window(self) -> Window:
+        return in_turn(self._block, _window)
+
+    @cached_property
+    def log_kept(self) -> FloatArray:
+        """The logarithm of the product of all discounts so far."""
+        return in_turn(self._block, _discounted) if self._block.is_long else np.zeros(len(self._block.rows))
+
+    def _sums(self, terms: Terms) -> FloatArray:
+        """Return (states, terms): the weighted sums over each state's updates."""
+        if self._is_windowed:
+            return self.window.sums(_weighted(self._block, self.window.updates, terms))
+        return in_turn(self._block, _SUMMED[terms])
+
+    @cached_property
+    def _first(self) -> FloatArray:
+        """(lanes, 2d + 1): what the first state has in the place of ΣA_i², of Σ|X||A_i| and of ΣX²."""
+        return in_turn(self._block, _first_sums)
+
+    def _with_first(self, sums: FloatArray, of_first: Callable[[FloatArray], FloatArray]) -> FloatArray:
+        if not self._has_first:
+            return sums
+        lanes = self._block.lane_of_state % self._block.lanes
+        return sums + of_first(self._first)[lanes].T * np.exp(self.log_kept)
+
+    @cached_property
+    def _rewards(self) -> FloatArray:
+        return self._sums(_of_rewards).T
+
+    @cached_property
+    def _features(self) -> FloatArray:
+        return self._with_first(self._sums(_of_features).T, lambda first: first[:, :-1])
 
     @cached_property
     def mass(self) -> FloatArray:
-        """Σw|X||A|"""
-        return known(self._sizes[:, self._block.d + 1 : -1]).T
-
-    @cached_property
-    def peak_mass(self) -> FloatArray:
-        return self.mass if self._peaks is self._sums else known(self._peaks[:, self._block.d + 1 : -1]).T
-
-    def _squares(self, states: Indices | slice, columns: slice | int) -> FloatArray:
-        squares = self._sizes[states, columns].clip(0)
-        return squares.T if self.blurred is None else (squares + 100**2 * self.blurred[states, columns]).T
+        """(d, states): Σw|X||A_i|."""
+        return known(self._features[self._block.d :])
 
     @cached_property
     def reward_norm(self) -> FloatArray:
-        """√(ΣwX²)"""
-        return known(np.sqrt(self._squares(slice(None), self._block.d)))
+        """√(ΣwX²), to which a first state adds its bᵀV⁻¹b."""
+        return known(np.sqrt(self._with_first(self._rewards[0], lambda first: first[:, -1])))
 
     @cached_property
     def total_weight(self) -> FloatArray:
         """Σw, or 1 where there is no update."""
-        return np.where(self._sizes[:, -1] > 0, self._sizes[:, -1], 1)
+        return np.where(self._rewards[1] > 0, self._rewards[1], 1)
 
     @cached_property
     def typical_reward(self) -> FloatArray:
-        return self.reward_norm / np.sqrt(self.total_weight)
+        """The root mean square of the updates' rewards. A first state does not say how many led to it."""
+        return known(np.sqrt(self._rewards[0] / self.total_weight))
 
-    def _ridge(self, states: Indices | slice) -> FloatArray | float:
+    def _ridge(self, states: Any) -> FloatArray | float:
         return self.lam * np.exp(self.log_kept[states]) if self._block.settings.discount_lam else self.lam
 
-    def V_diagonal(self, states: Indices) -> FloatArray:
-        blurred = 0 if self.blurred is None else 100**2 * self.blurred[states, :-1].T
-        return self._sizes[states, : self._block.d].T + blurred + self._ridge(states)
+    def _squares(self, states: Any) -> FloatArray:
+        return self._features[: self._block.d, states].clip(0)
+
+    def V_diagonal(self, states: Any) -> FloatArray:
+        return self._features[: self._block.d, states] + self._ridge(states)
+
+    def of_first_state(self, name: str) -> FloatArray:
+        """Return (lanes, d): the diagonal of a declared first `V`, or the magnitudes of its `b`."""
+        d = self._block.d
+        return self._first[:, :d] + self.lam if name == "V" else self._first[:, d:-1]
 
     def theta_size(self, states: Indices) -> FloatArray:
-        squares = self._squares(states, slice(self._block.d))
-        return coefficient_size(self.V_diagonal(states), squares, self.reward_norm[states])
+        return coefficient_size(self.V_diagonal(states), self._squares(states), self.reward_norm[states])
 
-    def peak_squares(self, states: Indices) -> FloatArray:
-        """The largest ΣwA_i² and ΣwX² that were ever rounded."""
-        return self._peaks[states, : self._block.d + 1].T.clip(0)
+    def shared_theta_size(self, states: Indices) -> FloatArray:
+        """Return (d, states): the size of θ̂_i, were feature i as large beside its V_ii as the largest feature is."""
+        diagonal = self.V_diagonal(states)
+        filled = known(self._squares(states) / diagonal).max(axis=0) if self._block.settings.initial_V is None else 1
+        return known(self.reward_norm[states] * np.sqrt(filled / diagonal))
 
-    def swell(self, states: Indices) -> FloatArray | float:
-        """By how much V's diagonal has been larger."""
-        if self._peaks is self._sums:
-            return 1.0
-        now, peak = (sums[states, : self._block.d] + self.lam for sums in (self._sums, self._peaks))
-        return np.fmax(known(peak / abs(now)).max(axis=1), 1)
+    @cached_property
+    def ordinary_reward(self) -> FloatArray:
+        """The geometric mean of the nonzero rewards so far, which an outlier hardly moves."""
+        logarithms, count = self.ever._sums(_of_logarithms).T
+        return known(np.exp(logarithms / count))
+
+    def ordinary_update(self, states: Indices) -> FloatArray:
+        """Return (d, states): the size of an ordinary |X||A_i|, for an entry of which the window holds nothing."""
+        return known(
+            self.ordinary_reward[states] * np.sqrt(self.ever._squares(states) / self.ever.total_weight[states])
+        )
 
     @cached_property
     def conditioning(self) -> FloatArray:
-        """Roughly ‖V‖/λ after each round, of the worst lane. Without λ, the least diagonal entry stands in."""
-        block, squares, ridge = self._block, self._sums[:, : self._block.d], self._ridge(slice(None))
-        ratios = 1 + squares @ np.ones(block.d) / (ridge if self.lam else squares.min(axis=1))
-        return ratios[block.states_after(slice(None))].max(axis=0)
-
-
-def along_lanes(function: np.ufunc, values: FloatArray, lanes: Indices, first: FloatArray | None = None) -> FloatArray:
-    """Accumulate over each lane's entries, in place, from what the lane brought."""
-    starts = np.flatnonzero(np.diff(lanes, prepend=-1))
-    if first is not None:
-        values[starts] = function(values[starts], first)
-    for start, stop in zip(starts.tolist(), [*starts[1:].tolist(), len(lanes)], strict=True):
-        if stop > start + 1:
-            accumulate_in_place(function, values[start:stop])
-    return values
+        """Roughly ‖V‖/λ after each round, of the worst lane. Without λ, the least first V_ii stands in."""
+        block, d = self._block, self._block.d
+        trace = self._with_first(self._rewards[2], lambda first: first[:, :d].sum(axis=1))
+        least = self._ridge(slice(None)) if self.lam else self._with_first(0 * trace, lambda x: x[:, :d].min(axis=1))
+        return (1 + trace / least)[block.states_after(slice(None))].max(axis=0)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linucb_check.allowance.ageing import Ageing
-from linucb_check.allowance.rule import known, printing_errors
+from linucb_check.allowance.rule import CAP, EPSILON, FLOOR, MARGIN, known, printing_errors
+from linucb_check.allowance.sizes import Sizes
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.model.block import Block
 from linucb_check.model.prefix_sums import rough_grams
@@ -31,13 +31,14 @@ class _Entry:
 class Steps:
     """In the rounds `judged`, the logged value must be within `allowed` of `expected`. Rounds are on the last axis."""
 
-    def __init__(self, name: str, block: Block, ageing: Ageing, floor: float, previous: "Steps | None") -> None:
-        self._name, self._block, self._ageing = name, block, ageing
-        self._last: dict[int, _Entry] = self._first_entries() if previous is None else dict(previous._last)
+    def __init__(self, name: str, block: Block, sizes: Sizes, previous: "Steps | None") -> None:
+        self._name, self._block, self._state_sizes = name, block, sizes
+        self._last: dict[int, _Entry] = {} if previous is None else dict(previous._last)
         self.judged: Flags = np.zeros(block.size, bool)
         if (log := block.batch.logged.get(name)) is not None:
             with np.errstate(all="ignore"):
-                self._follow(np.flatnonzero(log.present), log.values, floor)
+                self._last = self._last or self._first_entries()
+                self._follow(np.flatnonzero(log.present), log.values)
 
     def _first_entries(self) -> dict[int, _Entry]:
         """A declared first state is as good as a logged one."""
@@ -45,17 +46,17 @@ class Steps:
         if settings.initial_V is None and settings.initial_b is None:
             return {}
         nothing = np.zeros((block.d,) * (2 if self._name == "V" else 1))
-        return {arm: _Entry(nothing, nothing, 0, 0, sizes) for arm, sizes in enumerate(self._sizes(block.starts[:-1]))}
+        sizes = self._state_sizes.of_first_state(self._name)
+        return {arm: _Entry(nothing, nothing, 0, 0, own) for arm, own in enumerate(sizes)}
 
-    def _sizes(self, states: Indices) -> FloatArray:
-        sizes = self._ageing.sizes
+    def _sizes(self, states: Indices, sizes: Sizes) -> FloatArray:
         return (sizes.V_diagonal(states) if self._name == "V" else sizes.mass[:, states]).T
 
-    def _follow(self, rounds: Indices, values: FloatArray, floor: float) -> None:
-        block, ageing, is_V = self._block, self._ageing, self._name == "V"
+    def _follow(self, rounds: Indices, values: FloatArray) -> None:
+        block, is_V, dtype = self._block, self._name == "V", self._block.settings.dtype
         rounds = rounds[np.argsort(block.lane[rounds], kind="stable")]
         arms, states = block.lane[rounds], block.held_after[rounds]
-        sizes, log_kept = self._sizes(states), ageing.sizes.log_kept[states]
+        sizes, log_kept = self._sizes(states, self._state_sizes), self._state_sizes.log_kept[states]
         firsts = np.flatnonzero(np.diff(arms, prepend=-1))
         lasts = np.append(firsts[1:], len(arms)) - 1
         brought = {first: self._last[arm] for first in firsts.tolist() if (arm := int(arms[first])) in self._last}
@@ -75,11 +76,14 @@ class Steps:
         # Code that refits from its history rounds afresh each time, so half of an update is allowed.
         added = 1 - kept[:, None] * before(sizes, "sizes", every) / sizes
         half = np.fmax.reduce(added, axis=1, initial=0) / (2 * np.maximum(count, 1))
-        if block.settings.window is not None:  # what leaves hides what is added
+        epsilon, most = EPSILON[dtype] or EPSILON["float64"], CAP
+        if block.settings.window is not None:  # what leaves hides what is added, and has rounded the sums on its way
             half = 1 / (4 * np.maximum(block.updates_held[states], 1))
-        shares = np.maximum(half, ageing.epsilon * (8 + count / 2) * ageing.sizes.swell(states)) + _OUR_ROUNDING
-        # Elsewhere the two values' own checks imply this one.
-        telling = shares < 2 * np.maximum(ageing.summing_share(states), floor)
+        elif block.settings.printed_digits is None:
+            most = np.clip(MARGIN * epsilon * changes, FLOOR[dtype], CAP)
+        shares = np.maximum(half, epsilon * (8 + count / 2)) + _OUR_ROUNDING
+        # Elsewhere the two values' own checks, whose tolerance is at `most` that, imply this one.
+        telling = shares < 2 * most
         telling[[first for first in firsts.tolist() if first not in brought]] = False
 
         places = np.unique(np.r_[np.flatnonzero(telling), np.flatnonzero(telling[1:]), lasts])
@@ -90,6 +94,10 @@ class Steps:
         roots = np.sqrt(sizes[places])
         size = roots[:, :, None] * roots[:, None] if is_V else sizes[places]
         allowed = (size.T * shares[places]).T + blur + before(blur, "blur", places)
+        if block.settings.window is not None:
+            ever = np.sqrt(self._sizes(states[places], self._state_sizes.ever))
+            passed = ever[:, :, None] * ever[:, None] if is_V else ever**2
+            allowed += (passed.T * (epsilon * (8 + count / 2))[places]).T
         if block.settings.printed_digits is not None:
             allowed += (size.T * (20 * 10.0**-block.settings.printed_digits * count / changes)[places]).T
         expected = true + (before(error, "error", places).T * kept[places]).T

@@ -168,8 +168,3 @@ def score_errors(u: FloatArray, u_error: FloatArray, pull: FloatArray) -> tuple[
     """The errors of ⟨θ̂, a⟩ and of √(aᵀWa), from `Wear.forms`."""
     root = np.sqrt(u_error)
     return known(MARGIN * pull * root), known(MARGIN * u_error / (np.sqrt(u) + root))
-
-
-def radius_share(epsilon: float, under_root: Any, logdet_error: FloatArray) -> FloatArray:
-    """The relative error of the theorem's radius, in which `under_root` is 2·log(1/δ) + log(D/D_0)."""
-    return np.minimum(known(logdet_error / (2 * np.maximum(under_root, logdet_error))), CAP / 2) + 18 * epsilon

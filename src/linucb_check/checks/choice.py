@@ -1,19 +1,20 @@
 """Whether the audited code played what LinUCB would have.
 
-Each score has a leeway. A choice is accepted when the played score, raised by its leeway, reaches every other score
-lowered by its own.
+Each score has a tolerance. A choice is accepted when the played score, raised by its tolerance, reaches every other
+score lowered by its own.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from linucb_check.allowance.rule import Tolerance, known, printing_errors
+from linucb_check.allowance.rule import MARGIN, Tolerance, known, printing_errors
 from linucb_check.arithmetic.comparison import Comparison, Flags, Num
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.checks import scores
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import COMPACT_SET, OFFER, RADIUS, Need, check, logged
+from linucb_check.checks.rounding import at_floor_or_above, margin_applied
 
 _LINUCB = Need("`policy: linucb`", lambda facts: facts.settings.policy == "linucb")
 _FREE = Need("a round that is not `forced`", lambda facts: ~facts.batch.forced)
@@ -23,23 +24,19 @@ _CURVED = Need("", lambda facts: facts.curved is not None and facts.curved)
 _JUDGED = (_LINUCB, RADIUS, OFFER, _FREE)
 
 
-def leeways_of(q: Quantities, size: Num) -> Num:
+def score_tolerances(q: Quantities, size: Num, margin: float) -> Num:
     """Two scores meet in a choice, so each has half of the floor and half of the cap."""
     tolerance = q.facts.tolerance
-    return Tolerance(tolerance.floor / 2, tolerance.cap / 2).allowed(size, scores.rounding(q, tolerance))
+    return Tolerance(tolerance.floor / 2, tolerance.cap / 2).allowed(size, scores.rounding(q, margin))
 
 
-def _share(q: Quantities) -> FloatArray:
-    """The tolerance of each round's choice."""
-    if q.choice_tolerance is None:
-        q.choice_tolerance = _find_share(q)
-    return q.choice_tolerance
-
-
-def _find_share(q: Quantities) -> FloatArray:
-    tolerance = q.facts.tolerance
-    is_floor = tolerance.is_fixed or scores.are_sharp(q, tolerance.floor / 2)
-    return tolerance.share(0 if is_floor else 2 * scores.rough_rounding_share(q))
+def choice_tolerance(q: Quantities) -> FloatArray:
+    """Return the largest share of the scores' sizes by which each round's choice may fall short."""
+    if not (margin := margin_applied(q, "choice")):
+        return q.facts.tolerance.share(0)
+    rough, rivals = scores.RoughScores(q), q.block.offers.rivals
+    shares = rough.rounding(margin) / rough.sizes()
+    return q.facts.tolerance.share(2 * np.fmax.reduce(shares if rivals is None else shares * rivals[:, q.rounds]))
 
 
 def _is_no_rival(q: Quantities) -> Flags:
@@ -53,7 +50,7 @@ def _played_size(q: Quantities) -> Num:
 
 def _within_the_floor(q: Quantities) -> Comparison:
     played, gap, size = q.held_played_score, q.held_shortfall, _played_size(q)
-    quick = (gap <= size * (q.facts.tolerance.floor / 2)).between(played + gap, played, size, _share(q))
+    quick = (gap <= size * (q.facts.tolerance.floor / 2)).between(played + gap, played, size, choice_tolerance(q))
     return replace(quick, fails=np.zeros_like(quick.fails))
 
 
@@ -61,30 +58,45 @@ _choice = check("implementation", "choice", "the action played maximises U_t", *
 _choice.reads("the m actions played have the m best U_t", lambda kind: kind.slates)
 
 
-@_choice.claim(needs=(_LISTED,), quick=_within_the_floor)
-def choice(q: Quantities) -> Comparison:
+def _asked(q: Quantities, kind: Need) -> Flags:
+    """Return the rounds of that kind whose choice is judged, unless rounding has no say."""
+    return (kind.met(q.facts) & q.facts.batch.offered & ~q.facts.batch.forced)[q.rounds] & (
+        not q.facts.tolerance.is_fixed
+    )
+
+
+@_choice.claim(needs=(_LISTED,), quick=_within_the_floor, has_margin=True)
+def choice(q: Quantities, margin: float = MARGIN) -> Comparison:
     """a rival's score and the played one"""
     size, played = scores.sizes(q), q.least_played(q.held_scores)
-    leeway = leeways_of(q, size)
-    # Each action of a slate has to reach every rival.
-    own = leeway.pick(q.chosen) if len(q.played) == 1 else q.least_played(q.held_scores + leeway) - played
-    near = q.held_scores - played <= leeway + own
-    return near.between(q.held_scores, played, (size + q.least_played(size)) / 2, _share(q)).granted(_is_no_rival(q))
+
+    def compare(margin: float) -> Comparison:
+        allowed = score_tolerances(q, size, margin)
+        # Each action of a slate has to reach every rival.
+        own = allowed.pick(q.chosen) if len(q.played) == 1 else q.least_played(q.held_scores + allowed) - played
+        return (q.held_scores - played <= allowed + own).granted(_is_no_rival(q))
+
+    near = at_floor_or_above(q, "choice", _asked(q, _LISTED), compare, margin)
+    return near.between(q.held_scores, played, (size + q.least_played(size)) / 2, choice_tolerance(q))
 
 
-def _curved_allowance(q: Quantities) -> tuple[Num, Num]:
-    """Any direction may be the best, so this allows for the worst. Also the size that it is a share of."""
-    size = scores.sizes(q).pick(q.chosen).maximum(q.held_played_score + q.held_shortfall)
-    in_estimate, in_width = (q.lift(error[q.rounds]) for error in q.facts.ageing.worst_score_errors())
-    rounding = 2 * q.held[1].pick(q.chosen) * (in_estimate + q.held_radius * in_width)
-    return q.facts.root_tolerance.allowed(size, rounding), size
+def _curved_allowance(q: Quantities, margin: float) -> tuple[Num, Num]:
+    """The best score is taken to err as the played one does. Also return the size that the allowance is a share of."""
+    size, rounding = scores.sizes(q).pick(q.chosen), scores.rounding(q, margin)
+    size = size.maximum(q.held_played_score + q.held_shortfall)
+    return q.facts.root_tolerance.allowed(size, None if rounding is None else 2 * rounding.pick(q.chosen)), size
 
 
-@_choice.claim(needs=(_CURVED,))
-def choice_in_a_curved_set(q: Quantities) -> Comparison:
+@_choice.claim(needs=(_CURVED,), has_margin=True)
+def choice_in_a_curved_set(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the best score and the played one"""
-    played, gap, (allowed, size) = q.held_played_score, q.held_shortfall, _curved_allowance(q)
-    return (gap <= allowed).between(played + gap, played, size, q.facts.root_tolerance.seen(allowed, size))
+    played, gap = q.held_played_score, q.held_shortfall
+
+    def compare(margin: float) -> Comparison:
+        allowed, size = _curved_allowance(q, margin)
+        return (gap <= allowed).between(played + gap, played, size, q.facts.root_tolerance.seen(allowed, size))
+
+    return at_floor_or_above(q, "curved choice", _asked(q, _CURVED), compare, margin)
 
 
 @_choice.claim(needs=(logged("scores"),), tightness=None)
@@ -118,8 +130,8 @@ def _far_apart(q: Quantities) -> Comparison:
     # No score's size exceeds this, since |⟨θ̂, a⟩| ≤ |U| + the bonus.
     best = played + q.held_shortfall if len(q.played) == 1 else q.held_scores.largest()
     largest = abs(best).maximum(abs(least)) + 2 * q.held_radius * q.held[1].largest()
-    largest = largest + q.lift(q.facts.ageing.sizes.typical_reward.max())
-    quick = played - least <= largest * q.lift(2 * _share(q))
+    largest = largest + q.lift(q.facts.sizes.typical_reward.max())
+    quick = played - least <= largest * q.lift(2 * choice_tolerance(q))
     return replace(quick, holds=np.zeros_like(quick.holds)).granted(_plays_all(q))
 
 
@@ -129,17 +141,17 @@ _indifferent = check("condition", "indifferent", "every offered action would hav
 
 @_indifferent.claim(needs=(_LISTED,), quick=_far_apart)
 def indifferent(q: Quantities) -> Comparison:
-    """the scores are within their leeways of one another"""
+    """the scores are within their tolerances of one another"""
     if not q.facts.tolerance.cap:  # one score alone is then its own rival, which intervals cannot see
         return abs(q.held_scores - q.each_played(q.held_scores)[:, None]).where(~_is_no_rival(q), 0) <= 0
-    leeway = leeways_of(q, scores.sizes(q))
-    return ((q.held_scores - leeway).largest() <= (q.held_scores + leeway).least()).granted(_plays_all(q))
+    allowed = score_tolerances(q, scores.sizes(q), margin_applied(q, "choice"))
+    return ((q.held_scores - allowed).largest() <= (q.held_scores + allowed).least()).granted(_plays_all(q))
 
 
 @_indifferent.claim(needs=(_CURVED,))
 def indifferent_in_a_curved_set(q: Quantities) -> Comparison:
     """the zero action would have been accepted"""
-    return q.held_played_score + q.held_shortfall <= _curved_allowance(q)[0]
+    return q.held_played_score + q.held_shortfall <= _curved_allowance(q, margin_applied(q, "curved choice"))[0]
 
 
 @check("implementation", "in_action_set", "the played action lies in its set", COMPACT_SET)

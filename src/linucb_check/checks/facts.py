@@ -1,4 +1,4 @@
-"""All that the checks know of a block before any elimination: the same in every arithmetic."""
+"""All that the checks know of a block apart from its eliminations."""
 
 from fractions import Fraction
 from functools import cached_property
@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linucb_check.allowance.ageing import Ageing
+from linucb_check.allowance.replay import Replay
 from linucb_check.allowance.rule import Tolerance
+from linucb_check.allowance.sizes import Sizes
 from linucb_check.allowance.steps import Steps
 from linucb_check.arithmetic.gram import Gram
 from linucb_check.model.block import Block
@@ -30,11 +31,11 @@ class Facts:
         self.kind: Kind = (kind or Kind.declared(self.settings) if previous is None else previous.kind).including(
             self.batch
         )
-        self.ageing: Ageing = Ageing(block, None if previous is None else previous.ageing)
+        self.sizes = Sizes(block)
+        self.replay = Replay(block, self.sizes)
+        self.above_floor: set[str] = set()  # the comparisons that have needed the replay in this block
         self.steps: dict[str, Steps] = {
-            name: Steps(
-                name, block, self.ageing, self.tolerance.floor, None if previous is None else previous.steps[name]
-            )
+            name: Steps(name, block, self.sizes, None if previous is None else previous.steps[name])
             for name in ("V", "b")
             if not self.tolerance.is_fixed
         }

@@ -4,10 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from linucb_check.allowance.rule import printing_unit, with_rounding
+from linucb_check.allowance.rule import MARGIN, Tolerance, printing_unit, with_rounding
 from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import DELTA, OFFER, RADIUS, STAR, Need, check, rule, setting
+from linucb_check.checks.rounding import at_floor_or_above
 
 _FIRST_ROUND = Need("", lambda facts: facts.block.start == 0 and np.arange(facts.block.size) == 0)
 _ROUNDED = Need("a dtype", lambda facts: with_rounding(Fraction(1), facts.settings, 1) > 1)
@@ -35,6 +37,12 @@ def mean_range(q: Quantities) -> Comparison:
     return q.mean_range <= 1 + (1 + abs(q.top_mean)) * (2 * rounding) if rounding else q.mean_range <= 1
 
 
+def logged_radius_share(q: Quantities, margin: float) -> FloatArray:
+    """Return the share by which a logged radius may be too small. `rtol` has no say in a hypothesis."""
+    rounding = q.facts.replay.radius_share(q.rounds, margin) if margin else np.zeros(len(q.index))
+    return Tolerance.of(q.settings.dtype, irrational=True).share(rounding)
+
+
 def _covers(q: Quantities, rho: Num, radius: Num) -> Comparison:
     """The constants of a rule are rounded once. A logged radius also carries the error of the code's determinant."""
     if q.settings.radius_rule == "fixed":
@@ -42,7 +50,11 @@ def _covers(q: Quantities, rho: Num, radius: Num) -> Comparison:
     if q.settings.radius_rule == "formula":
         return rho <= radius * with_rounding(Fraction(1), q.settings, 1)
     printing = printing_unit(q.settings)
-    return rho <= radius * (q.lift(q.facts.ageing.radius_share[q.rounds]) + (1 + 10 * printing)) + printing
+
+    def compare(margin: float) -> Comparison:
+        return rho <= radius * (q.lift(logged_radius_share(q, margin)) + (1 + 10 * printing)) + printing
+
+    return at_floor_or_above(q, "logged radius", True, compare, MARGIN)
 
 
 @check("hypothesis", "radius", "β_t ≥ ρ_t²", DELTA)

@@ -1,18 +1,23 @@
 """Whether the audited code logged the true values, each entry within the tolerance of its own size."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.rule import Tolerance, known, matrix_size, printing_errors
+from linucb_check.allowance.rule import FLOOR, MARGIN, Tolerance, known, matrix_size, printing_errors
 from linucb_check.arithmetic.comparison import Comparison, Flags, Num
-from linucb_check.arithmetic.floats import nearest_floats
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.checks import scores
 from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import RADIUS, Need, check, logged, rule
+from linucb_check.checks.rounding import at_floor_or_above
 from linucb_check.trace.batch import Indices
 from linucb_check.trace.numbers import finite
+
+_Rounding = Callable[[float], FloatArray]  # from a margin to the share of each size that rounding explains
 
 
 def _printing(q: Quantities, name: str) -> Any:
@@ -23,25 +28,73 @@ def _printing(q: Quantities, name: str) -> Any:
     return np.moveaxis(printing_errors(values, q.settings.printed_digits)[q.rounds], 0, -1)
 
 
-def _within(q: Quantities, name: str, true: Num, size: Num, allowed: Num, share: Any) -> Comparison:
-    values, broken = q.logged(name)
-    if (printing := _printing(q, name)) is not None:
-        allowed = allowed + q.lift(printing)
-        share = np.maximum(share, Tolerance(0, np.inf).seen(allowed, size))
+def _within(
+    q: Quantities, name: str, true: Num, size: Num, allowance: Callable[[float], tuple[Num, Any]], margin: float
+) -> Comparison:
+    """`allowance` takes a margin, and gives the error allowed in each entry and its largest share in each round."""
+    (values, broken), printing = q.logged(name), _printing(q, name)
     value = q.lift(values)
-    return (abs(value - true) <= allowed).between(value, true, size, share).refuted(broken)
+    error = abs(value - true)
+
+    def compare(margin: float) -> Comparison:
+        allowed, share = allowance(margin)
+        if printing is not None:
+            allowed = allowed + q.lift(printing)
+            share = np.maximum(share, Tolerance(0, np.inf).seen(allowed, size))
+        return (error <= allowed).between(value, true, size, share).granted(broken)
+
+    return at_floor_or_above(q, name, _asked(q, name), compare, margin).refuted(broken)
 
 
-def _by_share(q: Quantities, name: str, true: Num, size: Num, share: Any) -> Comparison:
-    largest = share.reshape(-1, share.shape[-1]).max(axis=0) if share.ndim else share
-    return _within(q, name, true, size, size * q.lift(share), largest)
+def _asked(q: Quantities, name: str) -> Flags:
+    """Return the rounds that log the field, unless rounding has no say in it."""
+    is_irrational = name in ("scores", "logdet", "radius", "beta")
+    tolerance = q.facts.root_tolerance if is_irrational else q.facts.tolerance
+    return q.facts.batch.logged[name].present[q.rounds] & (not tolerance.is_fixed)
+
+
+def _by_share(
+    q: Quantities, name: str, true: Num, size: Num, tolerance: Tolerance, rounding: _Rounding, margin: float
+) -> Comparison:
+    def allowance(margin: float) -> tuple[Num, Any]:
+        share = tolerance.share(rounding(margin) if margin else 0)
+        return size * q.lift(share), share.reshape(-1, share.shape[-1]).max(axis=0) if share.ndim else share
+
+    return _within(q, name, true, size, allowance, margin)
 
 
 def _by_error(
-    q: Quantities, name: str, true: Num, size: Num, tolerance: Tolerance, rounding: Num | None, value: Num | None = None
+    q: Quantities,
+    name: str,
+    true: Num,
+    size: Num,
+    tolerance: Tolerance,
+    rounding: Callable[[float], Any],
+    margin: float,
+    of_floor: Num | None = None,
 ) -> Comparison:
-    allowed = tolerance.allowed(size, rounding, value)
-    return _within(q, name, true, size, allowed, tolerance.floor if rounding is None else tolerance.seen(allowed, size))
+    """`rounding` gives errors, not shares. The floor is a share of `of_floor`, if that is given."""
+    shown = size if of_floor is None else size.maximum(of_floor)
+
+    def allowance(margin: float) -> tuple[Num, Any]:
+        allowed = tolerance.allowed(size, rounding(margin) if margin else None, of_floor)
+        return allowed, tolerance.seen(allowed, shown) if margin else tolerance.floor
+
+    return _within(q, name, true, shown, allowance, margin)
+
+
+def _sum_size(q: Quantities, name: str, true: Num, margin: float) -> Num:
+    """Return the size of each entry of `b` or `theta` without cancellation.
+
+    Subtraction leaves a residue in an entry of which the window holds nothing, so that is sized as one ordinary update.
+    Where the window holds less than one, such a residue does not pass, but is no proof of a fault either.
+    """
+    sizes, states = q.facts.sizes, _held(q)
+    size = sizes.mass[:, states] if name == "b" else sizes.theta_size(states)
+    if q.settings.window is not None:
+        ordinary = known(sizes.ordinary_update(states) / (1 if name == "b" else sizes.V_diagonal(states)))
+        size = np.maximum(size, ordinary) if margin > MARGIN else np.where(size > 0, size, ordinary)
+    return abs(true).maximum(q.lift(size))
 
 
 def _held(q: Quantities) -> Indices:
@@ -62,11 +115,11 @@ def _after_another(name: str) -> Need:
 _logged_V = check("implementation", "logged_V", "the logged V is V_t", logged("V"))
 
 
-@_logged_V
-def logged_V(q: Quantities) -> Comparison:
+@_logged_V.claim(has_margin=True)
+def logged_V(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true V"""
-    true, share = q.source.of_states("V", _held(q)), q.facts.ageing.summing_share(_held(q))
-    return _by_share(q, "V", true, matrix_size(true), q.facts.tolerance.share(share))
+    true, rounding = q.source.of_states("V", _held(q)), partial(q.facts.replay.V_share, _held(q))
+    return _by_share(q, "V", true, matrix_size(true), q.facts.tolerance, rounding, margin)
 
 
 @_logged_V.claim(needs=(_after_another("V"),), tightness=None)
@@ -78,12 +131,12 @@ def step_of_V(q: Quantities) -> Comparison:
 _logged_b = check("implementation", "logged_b", "the logged b is b_t", logged("b"))
 
 
-@_logged_b
-def logged_b(q: Quantities) -> Comparison:
+@_logged_b.claim(has_margin=True)
+def logged_b(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true b"""
-    true, ageing = q.source.of_states("b", _held(q)), q.facts.ageing
-    size = abs(true).maximum(q.lift(ageing.sizes.mass[:, _held(q)]))
-    return _by_error(q, "b", true, size, q.facts.tolerance, q.lift(ageing.b_error(_held(q))))
+    true, replay = q.source.of_states("b", _held(q)), q.facts.replay
+    size = _sum_size(q, "b", true, margin)
+    return _by_error(q, "b", true, size, q.facts.tolerance, lambda m: q.lift(replay.b_error(_held(q), m)), margin)
 
 
 @_logged_b.claim(needs=(_after_another("b"),), tightness=None)
@@ -92,12 +145,11 @@ def step_of_b(q: Quantities) -> Comparison:
     return _step(q, "b")
 
 
-@check("implementation", "logged_W", "the logged W is W_t", logged("W"))
-def logged_W(q: Quantities) -> Comparison:
+@check("implementation", "logged_W", "the logged W is W_t", logged("W")).claim(has_margin=True)
+def logged_W(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true W"""
-    true, shares, tolerance = q.source.of_states("W", _held(q)), q.facts.ageing.W_shares(_held(q)), q.facts.tolerance
-    is_floor = shares.max() ** 2 <= tolerance.floor
-    return _by_share(q, "W", true, matrix_size(true), tolerance.share(0 if is_floor else shares[:, None] * shares))
+    true, rounding = q.source.of_states("W", _held(q)), partial(q.facts.replay.error, "W", _held(q))
+    return _by_share(q, "W", true, matrix_size(true), q.facts.tolerance, rounding, margin)
 
 
 _logged_det = check("implementation", "logged_det", "the logged determinant is D_t", logged("det", "logdet"))
@@ -122,39 +174,52 @@ def _log_det(q: Quantities) -> Num:
     return q.source.of_states("log_ratio", _held(q)) + q.block.d * q.lam.log()
 
 
-@_logged_det.claim(needs=(logged("det"),))
-def logged_det(q: Quantities) -> Comparison:
+@_logged_det.claim(needs=(logged("det"),), has_margin=True)
+def logged_det(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logarithms of the logged and the true det"""
     values, broken = q.logged("det")
-    broken, share = (
-        broken | _impossible_det(values, q.facts),
-        q.facts.tolerance.share(q.facts.ageing.logdet_error(_held(q))),
-    )
+    broken, in_print = broken | _impossible_det(values, q.facts), np.zeros(len(q.index))
     printed_zero = np.zeros_like(broken)
     if (printing := _printing(q, "det")) is not None:
         printed_zero = ~broken & (values == 0) & (printing > 0)  # it stands for anything up to the printing error
         values = np.where(printed_zero, printing, values)
-        share = share + known(2 * printing / nearest_floats(values))
+        in_print = known(2 * printing / nearest_floats(values))
     broken = broken | (values == 0)
     value, true = q.lift(np.where(broken, 1, values)).log(), _log_det(q)
-    near = abs(value - true) <= q.lift(np.log1p(share))
-    near = near.granted(printed_zero & (true <= value).holds)
-    return near.between(value, true, q.lift(1), share).refuted(broken)
+
+    def compare(margin: float) -> Comparison:
+        share = q.facts.tolerance.share(q.facts.replay.logdet_error(_held(q), margin) if margin else 0) + in_print
+        near = (abs(value - true) <= q.lift(np.log1p(share))).granted(printed_zero & (true <= value).holds)
+        return near.between(value, true, q.lift(1), share)
+
+    return at_floor_or_above(q, "det", _asked(q, "det") & ~broken, compare, margin).refuted(broken)
 
 
-@_logged_det.claim(needs=(logged("logdet"),))
-def logged_logdet(q: Quantities) -> Comparison:
+@_logged_det.claim(needs=(logged("logdet"),), has_margin=True)
+def logged_logdet(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true logdet"""
-    true, rounding = _log_det(q), q.lift(q.facts.ageing.logdet_error(_held(q)))
-    return _by_error(q, "logdet", true, abs(true).maximum(1), q.facts.root_tolerance, rounding, q.lift(1))
+    true, tolerance = _log_det(q), q.facts.root_tolerance
+
+    def rounding(margin: float) -> Num:
+        return q.lift(q.facts.replay.logdet_error(_held(q), margin))
+
+    return _by_error(q, "logdet", true, abs(true).maximum(1), tolerance, rounding, margin, q.lift(1))
 
 
-@check("implementation", "logged_theta", "the logged theta is θ̂_t", logged("theta"))
-def logged_theta(q: Quantities) -> Comparison:
+@check("implementation", "logged_theta", "the logged theta is θ̂_t", logged("theta")).claim(has_margin=True)
+def logged_theta(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true theta"""
-    true, ageing = q.source.of_states("theta", _held(q)), q.facts.ageing
-    size = abs(true).maximum(q.lift(ageing.sizes.theta_size(_held(q))))
-    return _by_error(q, "theta", true, size, q.facts.tolerance, q.lift(ageing.theta_error(_held(q))), abs(true))
+    true, tolerance, of_floor = q.source.of_states("theta", _held(q)), q.facts.tolerance, None
+    size = _sum_size(q, "theta", true, margin)
+    if tolerance.floor and not tolerance.is_fixed:  # float64 cannot resolve a feature that is all but empty
+        of_floor = size.maximum(
+            q.lift(q.facts.sizes.shared_theta_size(_held(q)) * (FLOOR["float64"] / tolerance.floor))
+        )
+
+    def rounding(margin: float) -> Num:
+        return q.lift(q.facts.replay.theta_error(_held(q), margin))
+
+    return _by_error(q, "theta", true, size, tolerance, rounding, margin, of_floor)
 
 
 _logged_beta = check(
@@ -166,29 +231,33 @@ _logged_beta = check(
 )
 
 
-def _radius_share(q: Quantities, power: int) -> Any:
+def _power_of_radius(q: Quantities, name: str, true: Num, power: int, margin: float) -> Comparison:
     if q.settings.radius_rule == "fixed":
-        return q.facts.tolerance.share(0)
-    return q.facts.root_tolerance.share(power * q.facts.ageing.radius_share[q.rounds])
+        floor = q.facts.tolerance.floor
+        return _by_share(q, name, true, true, Tolerance(floor, floor), lambda _: np.zeros(1), margin)
+    rounding = partial(q.facts.replay.radius_share, q.rounds)
+    return _by_share(q, name, true, true, q.facts.root_tolerance, lambda m: power * rounding(m), margin)
 
 
-@_logged_beta.claim(needs=(logged("radius"),))
-def logged_radius(q: Quantities) -> Comparison:
+@_logged_beta.claim(needs=(logged("radius"),), has_margin=True)
+def logged_radius(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true radius"""
-    return _by_share(q, "radius", q.held_radius, q.held_radius, _radius_share(q, 1))
+    return _power_of_radius(q, "radius", q.held_radius, 1, margin)
 
 
-@_logged_beta.claim(needs=(logged("beta"),))
-def logged_beta(q: Quantities) -> Comparison:
+@_logged_beta.claim(needs=(logged("beta"),), has_margin=True)
+def logged_beta(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true beta"""
-    beta = q.held_radius * q.held_radius
-    return _by_share(q, "beta", beta, beta, _radius_share(q, 2))
+    return _power_of_radius(q, "beta", q.held_radius * q.held_radius, 2, margin)
 
 
-@check("implementation", "logged_scores", "the logged scores are U_t", logged("scores"), RADIUS)
-def logged_scores(q: Quantities) -> Comparison:
+_logged_scores = check("implementation", "logged_scores", "the logged scores are U_t", logged("scores"), RADIUS)
+
+
+@_logged_scores.claim(has_margin=True)
+def logged_scores(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true scores"""
-    size, tolerance = scores.sizes(q), q.facts.root_tolerance
+    size = scores.sizes(q)
     if (zero := q.block.offers.zero) is not None:  # noise that breaks ties needs some size to be a share of
         size = size.where(~zero[:, q.rounds], size.largest())
-    return _by_error(q, "scores", q.held_scores, size, tolerance, scores.rounding(q, tolerance))
+    return _by_error(q, "scores", q.held_scores, size, q.facts.root_tolerance, partial(scores.rounding, q), margin)

@@ -36,7 +36,6 @@ class Quantities(Terms):
         self.facts, self.source, self.history, self.rounds = facts, source, history, rounds
         self.block, self.settings, self.lift = facts.block, facts.settings, source.lift
         self.index = np.arange(self.block.size)[rounds]
-        self.choice_tolerance: Any = None  # kept for the two checks that ask
         self.chosen = facts.batch.chosen[rounds]
         self.d, self.is_first_round = self.block.dimension, self.index + self.block.start == 0
 

@@ -39,6 +39,8 @@ class Claim:
     long_sum: bool = False  # its exact form grows with every round, so balls are always tried first
     # A cheaper comparison on intervals, which settles most rounds and leaves the others to `evaluate`.
     quick: Callable[[Any], Any] | None = None
+    # `evaluate` takes a `margin` on the errors of sound learners. What fails, but not by the wide one, is undecided.
+    has_margin: bool = False
     without_slack: bool = False  # the theorem's own bound. Where only this fails, the check is excused
     is_settled: bool = False  # by conditions that have climbed the ladder already
     is_domain: bool = False  # where it fails a formula is undefined, and `text` says why

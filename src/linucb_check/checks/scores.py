@@ -1,12 +1,12 @@
 """What the checks of choices and of logged scores share: each score's size, and the error that rounding explains."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.rule import Tolerance, known, score_size
-from linucb_check.allowance.wear import LARGE
-from linucb_check.arithmetic.comparison import Num
+from linucb_check.allowance.replay import estimate_unit
+from linucb_check.allowance.rule import score_size
+from linucb_check.arithmetic.comparison import Num, middle
 from linucb_check.arithmetic.floats import FloatArray, as_num
 from linucb_check.checks.quantities import Quantities
 from linucb_check.trace.batch import Indices
@@ -16,49 +16,46 @@ def _states(q: Quantities) -> Indices:
     return q.block.states_before("held", q.rounds)
 
 
+def _sizes(q: Quantities, estimate: Any, width: Any, radius: Any, lift: Any) -> Any:
+    sizes, states = q.facts.sizes, _states(q)
+    return score_size(estimate, width, radius, lift(sizes.reward_norm[states]), lift(sizes.typical_reward[states]))
+
+
+def _rounding(q: Quantities, margin: float, estimate: Any, width: Any, radius: Any, lift: Any) -> Any:
+    replay, states, settings = q.facts.replay, _states(q), q.settings
+    of_estimate, of_width = (replay.error(name, states, margin) for name in ("estimate", "width"))
+    if settings.radius_rule in ("theorem", "formula"):
+        of_width = of_width + replay.radius_share(q.rounds, margin)
+    elif settings.radius_rule == "logged" and settings.printed_digits is not None:
+        of_width = of_width + 50 * 10.0**-settings.printed_digits
+    unit = estimate_unit(estimate, width, q.facts.sizes.ever, states, lift)
+    return unit * lift(of_estimate) + width * radius * lift(of_width)
+
+
 def sizes(q: Quantities) -> Num:
-    ageing, states = q.facts.ageing, _states(q)
-    rewards = q.lift(ageing.sizes.reward_norm[states]), q.lift(ageing.sizes.typical_reward[states])
-    return q.on_offer(score_size(*q.held, q.held_radius, *rewards))
+    return q.on_offer(_sizes(q, *q.held, q.held_radius, q.lift))
 
 
-def are_sharp(q: Quantities, share: float) -> bool:
-    """Whether rounding surely explains less than that share of any score's size. Sound float64 runs stop here."""
-    widths, updates = q.held[1].bounds().hi, q.facts.ageing.sizes.total_weight[_states(q)]
-    widths = widths.reshape(q.block.lanes, q.block.lane_width, -1).max(axis=1)
-    return q.facts.ageing.scores_are_sharp(share, float(np.sqrt((widths * widths * updates).max())))
+def rounding(q: Quantities, margin: float) -> Num | None:
+    """Return that multiple of what sound learners lose of each score, or None for a margin of 0."""
+    return q.on_offer(_rounding(q, margin, *q.held, q.held_radius, q.lift)) if margin else None
 
 
-def _errors(q: Quantities) -> tuple[FloatArray, FloatArray]:
-    ageing = q.facts.ageing
-    return ageing.score_errors if len(q.index) == q.block.size else ageing.score_errors_in(q.index)
+class RoughScores:
+    """The parts of each score, (K, rounds), as plain floats. They serve estimates and counts, and prove nothing."""
 
+    def __init__(self, q: Quantities) -> None:
+        self._q, self.radius = q, middle(q.held_radius)
+        self.estimate, self.width = (as_num(middle(part)) for part in q.held)
 
-def rounding(q: Quantities, tolerance: Tolerance) -> Num | None:
-    """None where it cannot matter."""
-    if tolerance.is_fixed or are_sharp(q, tolerance.floor / 2):
-        return None
-    in_estimate, in_width = map(q.lift, _errors(q))
-    return q.on_offer(in_estimate + q.held_radius * in_width)
+    def sizes(self) -> FloatArray:
+        return np.asarray(_sizes(self._q, self.estimate, self.width, self.radius, np.asarray))
 
+    def rounding(self, margin: float) -> FloatArray:
+        return np.asarray(_rounding(self._q, margin, self.estimate, self.width, self.radius, np.asarray))
 
-def rough_rounding_share(q: Quantities) -> FloatArray:
-    """In each round, the largest of `rounding` over `sizes`, in plain floats. It is for the report, and for counting.
-
-    With many features that costs more than the audit, so a round takes the larger of two sampled ones around it.
-    """
-    if q.block.d <= LARGE or len(q.index) <= 2 * LARGE:
-        return _shares(q, slice(None), _errors(q))
-    is_doubled = np.frexp(q.index + q.block.start + 1)[0] == 0.5
-    sample = np.unique(np.r_[0 : len(q.index) : 2 * q.block.d, np.flatnonzero(is_doubled), len(q.index) - 1])
-    shares = _shares(q, sample, q.facts.ageing.score_errors_in(q.index[sample]))
-    return np.repeat(np.maximum(shares, np.append(shares[1:], 0)), np.diff(sample, append=len(q.index)))
-
-
-def _shares(q: Quantities, columns: Indices | slice, errors: Sequence[FloatArray]) -> FloatArray:
-    sizes, states, rivals = q.facts.ageing.sizes, _states(q)[:, columns], q.block.offers.rivals
-    radius = np.broadcast_to(q.held_radius.bounds().hi, q.index.shape)[columns]
-    estimate, width = (as_num(part.bounds().hi[:, columns]) for part in q.held)
-    size = score_size(estimate, width, radius, sizes.reward_norm[states], sizes.typical_reward[states])
-    shares = np.asarray((errors[0] + radius * errors[1]) / size)
-    return known(np.fmax.reduce(shares if rivals is None else shares * rivals[:, q.index[columns]]))
+    def as_computed_by(self, method: int) -> FloatArray:
+        """Return the scores with errors like those of that method of the replay."""
+        q, (of_estimate, of_width) = self._q, self._q.facts.replay.score_errors(method)
+        unit = estimate_unit(self.estimate, self.width, q.facts.sizes.ever, _states(q))
+        return np.asarray(self.estimate + unit * of_estimate + self.radius * self.width * (1 + of_width))

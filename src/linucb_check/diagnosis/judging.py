@@ -14,9 +14,10 @@ from linucb_check.allowance.rule import (
     coefficient_size,
     matrix_size,
     printing_errors,
+    radius_share,
     score_size,
 )
-from linucb_check.allowance.wear import LARGE, MARGIN, diagonal, radius_share, score_errors
+from linucb_check.allowance.wear import LARGE, MARGIN, diagonal, score_errors
 from linucb_check.arithmetic.floats import FloatArray, as_num
 from linucb_check.diagnosis.evidence import Excerpt, Probes
 from linucb_check.diagnosis.rerun import STATE, Rerun, rerun

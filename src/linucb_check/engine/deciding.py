@@ -1,13 +1,14 @@
 """Decide every check in every round of a block: on intervals first, and the rest in finer arithmetic."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from linucb_check.allowance.rule import DOUBT_MARGIN
 from linucb_check.arithmetic.comparison import Comparison
 from linucb_check.checks import Check, Checks, Claim
 from linucb_check.checks.facts import Facts
@@ -33,6 +34,7 @@ class Ruling:
     holds: Flags
     fails: Flags
     leaning: Flags  # it fails, but only without its slack
+    doubted: Flags  # it is undecided, since its error is above the tolerance but may yet be rounding
     # Each inequality that was judged, on intervals, in all rounds of the block.
     comparisons: dict[Claim, Comparison] = field(default_factory=dict)
 
@@ -63,7 +65,7 @@ class BlockAudit:
             if (outcome := self._decide(check)) is not None:
                 self.outcomes[check.id] = outcome
                 if check.is_remembered:
-                    history.remember(check.id, facts, outcome.holds | ~outcome.judged, outcome.fails)
+                    history.remember(check.id, facts, outcome.holds | outcome.doubted | ~outcome.judged, outcome.fails)
 
     def meeting(self, needs: Iterable[Need]) -> Flags | None:
         """The rounds that meet all the needs, or None if there is none."""
@@ -109,7 +111,7 @@ class BlockAudit:
         if not applying:
             return None
         judged = reduce(np.logical_or, applying.values())
-        outcome = Ruling(judged, judged.copy(), *np.zeros((2, self.block.size), bool))
+        outcome = Ruling(judged, judged.copy(), *np.zeros((3, self.block.size), bool))
         for claim, rounds in applying.items():
             if claim.identity:
                 holds, fails = (
@@ -122,7 +124,12 @@ class BlockAudit:
             if holds.all():
                 continue
             if not claim.identity and not claim.is_settled and check.group != "rounding":
+                above_floor = len(self.facts.above_floor)
                 self._refine(check, claim, np.flatnonzero(rounds & ~holds & ~fails & ~outcome.fails), holds, fails)
+                if len(self.facts.above_floor) > above_floor:  # the report shows the tolerance that was applied
+                    outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
+            if claim.has_margin and self.facts.above_floor:
+                outcome.doubted |= self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
             if check.group == "input":
                 first = self.block.start + int(holds.argmin()) + 1
                 raise InputError(f"{check.statement} in round {first}: {claim.text}.")
@@ -130,7 +137,14 @@ class BlockAudit:
                 outcome.leaning = fails & outcome.holds
             outcome.holds &= holds | ~rounds
             outcome.fails |= fails & rounds
+        outcome.doubted &= ~outcome.fails
         return outcome
+
+    def _spare(self, check: Check, claim: Claim, failing: Indices, fails: Flags) -> Flags:
+        """Decide the failing rounds again with the wide margin, and return those that hold with it."""
+        holds, wide = np.zeros_like(fails), partial(claim.evaluate, margin=DOUBT_MARGIN)
+        self._refine(check, replace(claim, evaluate=wide, quick=wide), failing, holds, fails)
+        return holds
 
     def _refine(self, check: Check, claim: Claim, open_rounds: Indices, holds: Flags, fails: Flags) -> None:
         def settle(attempt: Attempt, open_rounds: Indices) -> Flags:

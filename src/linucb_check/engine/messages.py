@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linucb_check.allowance.rule import MARGIN
 from linucb_check.arithmetic.comparison import Comparison, entry_at, middle
 from linucb_check.checks import Check, Claim
 from linucb_check.checks.choice import choice, choice_in_a_curved_set, first_of_ties
@@ -102,6 +103,16 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
     ):
         message += _FLOOR_HINT
     return Failure(message, {name: float(x) for name, x in numbers.items() if np.isfinite(x)})
+
+
+def perhaps_rounding(audit: BlockAudit, check: Check, index: int) -> Failure:
+    found, dtype = failure(audit, check, index), audit.facts.settings.dtype
+    finer = "compute in float64" if dtype == "float32" else "scale the features or raise `lam`"
+    return Failure(
+        f"{found.message} That is more than {MARGIN} times what sound {dtype} learners lose on this log, but rounding "
+        f"cannot be ruled out. To tell, {finer}; or if you know your method to lose this much, pass --rtol.",
+        found.numbers,
+    )
 
 
 def excuse(audit: BlockAudit, premise: str, standing: Standing, round: int) -> str:

@@ -61,7 +61,9 @@ class Tally:
             return
         index, premise = int(rounds.argmax()), None
         round = audit.block.start + index + 1
-        if not audit.outcomes[self.check.id].fails[index]:
+        if audit.outcomes[self.check.id].doubted[index]:
+            found = messages.perhaps_rounding(audit, self.check, index)
+        elif not audit.outcomes[self.check.id].fails[index]:
             found = messages.undecided(audit, round)
         else:
             found = messages.failure(audit, self.check, index)

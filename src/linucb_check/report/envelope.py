@@ -129,7 +129,7 @@ def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, An
         yield id, worst
         yield f"{id}_tolerance", np.fmax.reduce(tolerances)
     if judged:
-        yield "conditioning", audit.facts.ageing.sizes.conditioning
+        yield "conditioning", audit.facts.sizes.conditioning
 
 
 def _relative_error(comparison: Comparison, logged: bool, sample: Indices | None, rounds: int) -> FloatArray:

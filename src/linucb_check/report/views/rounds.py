@@ -128,7 +128,7 @@ def _columns(report: Result, audit: BlockAudit) -> Columns:
     for id, check in audit.checks.reported.items():
         if report[id].verdict != Verdict.SKIPPED:
             columns |= _claim_columns(audit, id) if check.group == "claim" else _check_columns(audit, check)
-    return columns | {_LAST_COLUMN: audit.facts.ageing.sizes.conditioning}
+    return columns | {_LAST_COLUMN: audit.facts.sizes.conditioning}
 
 
 def _each_block(report: Result, take: Callable[[Columns], None]) -> None:

@@ -10,7 +10,9 @@ from linucb_check.allowance.rule import known
 from linucb_check.arithmetic.comparison import Num
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.checks import logged_values, registered, scores
-from linucb_check.checks.choice import leeways_of
+from linucb_check.checks.choice import score_tolerances
+from linucb_check.checks.hypotheses import logged_radius_share
+from linucb_check.checks.rounding import margin_applied
 from linucb_check.enclose.ladder import ladder_for
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.passes import one_pass
@@ -48,10 +50,14 @@ def _fields(audit: BlockAudit) -> Iterator[tuple[str, Any, FloatArray]]:
                 rounds = audit.meeting(audit.checks.all[id].needs + claim.needs)
                 yield name, rounds, np.expm1(allowed) if name == "det" else allowed
     if "choice" in audit.outcomes:
-        leeways = leeways_of(q, scores.sizes(q))
-        yield "choice", audit.outcomes["choice"].judged, _by_round(leeways, leeways.shape, size)
+        each = score_tolerances(q, scores.sizes(q), margin_applied(q, "choice"))
+        yield "choice", audit.outcomes["choice"].judged, _by_round(each, each.shape, size)
     if "radius" in audit.outcomes and q.settings.radius_rule == "logged":
-        yield "radius_share", audit.outcomes["radius"].judged, audit.facts.ageing.radius_share
+        yield (
+            "radius_share",
+            audit.outcomes["radius"].judged,
+            logged_radius_share(q, margin_applied(q, "logged radius")),
+        )
 
 
 def write_allowances(report: Result, file: IO[bytes], progress: Callable[[int], None] | None) -> None:
