@@ -4,6 +4,7 @@ numpy's `linalg` works in float64 whatever it is given, so these call BLAS and L
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,50 +54,63 @@ class RunningModel:
 
     def __init__(self, V: Array, b: Array, first: Solution, dtype: str) -> None:
         self._sums = np.array(np.vstack([V, b]), dtype, order="F")
-        # None once a discount has refilled λI, which no update of W in place can follow.
-        self._solved: Array | None = np.array(np.vstack([first.W, first.theta]), dtype, order="F")
-        self._logdet = self._sums.dtype.type(first.logdet)
+        self.V, self.b = self._sums[:-1], self._sums[-1]
+        self._start_from(first)
 
-    @property
-    def V(self) -> Array:
-        return self._sums[:-1]
-
-    @property
-    def b(self) -> Array:
-        return self._sums[-1]
+    def _start_from(self, first: Solution) -> None:
+        self._solved = np.array(np.vstack([first.W, first.theta]), self._sums.dtype, order="F")
+        self._logdet = first.logdet
 
     def solutions(self) -> list[Solution]:
         """Return what Sherman–Morrison holds, then what recursive least squares does."""
-        if self._solved is None:
-            return [_broken(self.V)] * 2
         W = np.array(self._solved[:-1])
         return [Solution(W, W @ self.b, self._logdet), Solution(W, self._solved[-1].copy(), self._logdet)]
 
     def go_through(self, linalg: Any, changes: Changes, refill: float) -> None:
-        """Apply the changes, which are in floats, one by one. A discount keeps `refill`·I in V."""
-        sums, d, real = self._sums, len(self.b), self._sums.dtype
-        add_outer, times, dot, scale = linalg.get_blas_funcs(("ger", "gemv", "dot", "scal"), [sums])
-        rows, growth = changes.rows.astype(real), [self._logdet]
+        """Apply the changes, which are in floats, one by one. A discount keeps `refill`·I in V.
+
+        No update of W in place can follow such a discount, so V is inverted after the last one.
+        """
+        if refill and len(refilled := np.flatnonzero(changes.factors("keeps") != 1) + 1):
+            self._add_up(linalg, changes[: refilled[-1]], refill)
+            self._start_from(by_inverse(linalg, self.V, self.b))
+            changes = changes[refilled[-1] :]
+        self._add_up(linalg, changes, refill)
+        self._update_in_place(linalg, changes)
+
+    def _each(self, changes: Changes) -> Iterator[tuple[Array, Array, float, float]]:
+        """Yield each change's [A, X], A, weight and discount, rounded to the dtype."""
+        rows, real = changes.rows.astype(self._sums.dtype), self._sums.dtype
         weights, keeps = (changes.factors(name).astype(real).tolist() for name in ("weights", "keeps"))
-        if refill and min(keeps, default=1) < 1:
-            self._solved = None
-        solved, diagonal = self._solved, np.einsum("ii->i", self.V)
-        for row, a, x, weight, keep in zip(rows, rows[:, :-1], rows[:, -1].tolist(), weights, keeps, strict=True):
-            if keep != 1:
+        return zip(rows, rows[:, :-1], weights, keeps, strict=True)
+
+    def _add_up(self, linalg: Any, changes: Changes, refill: float) -> None:
+        sums, diagonal = self._sums, np.einsum("ii->i", self.V)
+        add_outer = linalg.get_blas_funcs("ger", [sums])
+        for row, a, weight, keep in self._each(changes):
+            if keep == 1:
+                add_outer(weight, row, a, 1, 1, sums, 1, 1, 1)  # keywords would double the cost of the call
+            else:
                 sums *= keep
                 diagonal += (1 - keep) * refill
-                if solved is not None:
-                    solved[:-1] /= keep
-                    growth.append(d * math.log(keep) if keep else math.nan)
+
+    def _update_in_place(self, linalg: Any, changes: Changes) -> None:
+        solved, d, growth = self._solved, len(self.b), [self._logdet]
+        add_outer, times, dot, scale = linalg.get_blas_funcs(("ger", "gemv", "dot", "scal"), [solved])
+        for row, a, weight, keep in self._each(changes):
+            if keep != 1:
+                solved[:-1] /= keep
+                growth.append(d * np.log(keep))
                 continue
-            add_outer(weight, row, a, 1, 1, sums, 1, 1, 1)  # keywords would double the cost of the call
-            if solved is not None:
-                gain = times(1.0, solved, a)
-                gain[d] -= x
-                ratio = 1 + weight * dot(a, gain)
-                ratio = ratio if ratio > 0 else math.nan
-                # With the same vector on both sides W stays symmetric. A discount would amplify any asymmetry.
+            gain = times(1.0, solved, a)
+            gain[d] -= row[d]
+            ratio = 1 + weight * dot(a, gain)
+            ratio = ratio if ratio > 0 else math.nan
+            growth.append(math.log(ratio))
+            # Either way W stays exactly symmetric, since a discount would amplify any asymmetry.
+            if 0.5 < ratio < 2:
                 scale(math.sqrt(abs(weight) / ratio), gain)
                 add_outer(-1.0 if weight > 0 else 1.0, gain, gain[:d], 1, 1, solved, 1, 1, 1)
-                growth.append(math.log(ratio))
-        self._logdet = np.cumsum(np.array(growth, real))[-1]
+            else:  # much of W cancels, and BLAS, which does not round the product, would lose less than usual code
+                solved -= (gain[:d, None] * gain).T / (ratio / weight)
+        self._logdet = np.cumsum(np.array(growth, solved.dtype))[-1]

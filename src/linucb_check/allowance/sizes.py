@@ -83,7 +83,7 @@ def _of_logarithms(rows: FloatArray) -> FloatArray:
     return np.column_stack([known(np.log(abs(rows[:, -1]))), rows[:, -1] != 0])
 
 
-_SUMMED = {terms: partial(_summed, terms) for terms in (_of_rewards, _of_features, _of_logarithms)}
+_SUMMED: dict[Terms, Any] = {terms: partial(_summed, terms) for terms in (_of_rewards, _of_features, _of_logarithms)}
 
 
 def _discounted(block: Block, before: Any) -> tuple[FloatArray, FloatArray]:

@@ -261,3 +261,19 @@ def logged_scores(q: Quantities, margin: float = MARGIN) -> Comparison:
     if (zero := q.block.offers.zero) is not None:  # noise that breaks ties needs some size to be a share of
         size = size.where(~zero[:, q.rounds], size.largest())
     return _by_error(q, "scores", q.held_scores, size, q.facts.root_tolerance, partial(scores.rounding, q), margin)
+
+
+# What each claim judges.
+FIELDS: dict[Callable[..., Any], str] = {
+    logged_V: "V",
+    step_of_V: "V_step",
+    logged_b: "b",
+    step_of_b: "b_step",
+    logged_W: "W",
+    logged_det: "det",
+    logged_logdet: "logdet",
+    logged_theta: "theta",
+    logged_radius: "radius",
+    logged_beta: "beta",
+    logged_scores: "scores",
+}

@@ -31,7 +31,7 @@ class Need:
 class Claim:
     """One comparison of `Quantities`; or, for an `identity`, the mismatch of an `Eliminated`."""
 
-    evaluate: Callable[[Any], Any]
+    evaluate: Callable[..., Any]
     needs: tuple[Need, ...] = ()
     identity: bool = False
     # How its tightest round is found: by the ratio of its sides, by their gap, or not at all.

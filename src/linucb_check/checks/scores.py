@@ -9,7 +9,7 @@ from linucb_check.allowance.rule import score_size
 from linucb_check.arithmetic.comparison import Num, middle
 from linucb_check.arithmetic.floats import FloatArray, as_num
 from linucb_check.checks.quantities import Quantities
-from linucb_check.trace.batch import Indices
+from linucb_check.trace.batch import Flags, Indices
 
 
 def _states(q: Quantities) -> Indices:
@@ -39,6 +39,25 @@ def sizes(q: Quantities) -> Num:
 def rounding(q: Quantities, margin: float) -> Num | None:
     """Return that multiple of what sound learners lose of each score, or None for a margin of 0."""
     return q.on_offer(_rounding(q, margin, *q.held, q.held_radius, q.lift)) if margin else None
+
+
+def rough_played_size(q: Quantities, radius: FloatArray) -> FloatArray:
+    """Return about the size of each round's played score, or of a slate's first."""
+    every, lane = np.arange(len(q.index)), q.block.lane[q.rounds]
+    estimate, width = (as_num(part.bounds().hi[q.chosen, every]) for part in q.held)
+    sizes, states = q.facts.sizes, _states(q)[lane, every]
+    return np.asarray(score_size(estimate, width, radius, sizes.reward_norm[states], sizes.typical_reward[states]))
+
+
+def shortfalls(true: FloatArray, believed: FloatArray, played: Indices, on_offer: Flags | None) -> FloatArray:
+    """Return each round's shortfall if a learner chose by the `believed` scores, and as many actions as were played."""
+    if on_offer is not None:
+        true, believed = np.where(on_offer, true, -np.inf), np.where(on_offer, believed, -np.inf)
+    if len(played) == 1:
+        return true.max(axis=0) - true[believed.argmax(axis=0), np.arange(true.shape[1])]
+    count = 1 + np.count_nonzero(played != played[0], axis=0)  # a shorter slate repeats its first
+    gaps = np.sort(true, axis=0)[::-1] - np.take_along_axis(true, np.argsort(-believed, axis=0, kind="stable"), 0)
+    return gaps.sum(axis=0, where=np.arange(len(true))[:, None] < count)
 
 
 class RoughScores:

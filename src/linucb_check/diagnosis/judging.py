@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from linucb_check.allowance.estimates import LARGE, MARGIN, diagonal, score_errors
 from linucb_check.allowance.rule import (
     CAP,
     EPSILON,
@@ -17,7 +18,6 @@ from linucb_check.allowance.rule import (
     radius_share,
     score_size,
 )
-from linucb_check.allowance.wear import LARGE, MARGIN, diagonal, score_errors
 from linucb_check.arithmetic.floats import FloatArray, as_num
 from linucb_check.diagnosis.evidence import Excerpt, Probes
 from linucb_check.diagnosis.rerun import STATE, Rerun, rerun

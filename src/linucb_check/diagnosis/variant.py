@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from linucb_check.allowance.wear import Wear
+from linucb_check.allowance.estimates import Wear
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.evidence import model_columns
 from linucb_check.diagnosis.pointwise import evaluated

@@ -62,6 +62,14 @@ class ChoiceCounts:
 
 
 @dataclass(frozen=True)
+class Resolution:
+    """What a log could not have shown. These are estimates."""
+
+    radius: tuple[float, float | None]  # the multiples of √β_t that would have been accepted too; None for no end
+    learning: bool  # whether a learner that never left its first state would have been rejected
+
+
+@dataclass(frozen=True)
 class Findings:
     """The result of one pass in one ladder of arithmetics."""
 
@@ -72,5 +80,6 @@ class Findings:
     values: dict[str, tuple[float, float]]  # each encloses its true value after the last round
     rungs: dict[str, int]  # how many rounds each arithmetic was the finest one needed for
     choices: ChoiceCounts
+    resolution: Resolution | None  # None if the audit found a fault
     # Why a run with no fault is `inconclusive` all the same: too little in it could have failed.
     unshown: str | None

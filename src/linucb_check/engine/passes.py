@@ -1,6 +1,6 @@
 """One pass over a trace in one ladder of arithmetics."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -15,8 +15,9 @@ from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.findings import CheckResult, Findings, Status, Verdict
 from linucb_check.engine.history import IntervalHistory, RereadHistory
 from linucb_check.engine.premises import Premises
+from linucb_check.engine.resolution import Resolver
 from linucb_check.engine.tally import Tally
-from linucb_check.engine.values import final_values, running_values
+from linucb_check.engine.values import Ends, final_values, running_values
 from linucb_check.engine.workers import enclosed_blocks
 from linucb_check.model.block import blocks
 from linucb_check.trace import Run
@@ -71,34 +72,45 @@ def one_pass(
 ) -> Findings:
     """Unless the run's `kind` is given, early blocks may judge a lemma that a later one withdraws."""
     require_ieee_floats()
-    history, premises, choices = IntervalHistory(), Premises(), Choices()
-    new_reread = partial(RereadHistory, history, partial(block_facts, trace, rtol, ties, kind))
-    reread = {exact: new_reread() for exact in (False, True)}
+    history, premises, choices, resolver = IntervalHistory(), Premises(), Choices(), Resolver()
+    facts_of = partial(block_facts, trace, rtol, ties, kind)
     tallies, rungs = [Tally(check) for check in checks.reported.values()], np.zeros(len(RUNGS), int)
-    prepared = enclosed_blocks(block_facts(trace, rtol, ties, kind), ladder, checks.identities, jobs, trace.rounds_hint)
-    with np.errstate(all="ignore"), closing(prepared):
-        for facts, fine, enclosed in prepared:
-            audit = BlockAudit(checks, facts, fine, enclosed, history, reread)
+
+    def audits(history: IntervalHistory) -> Generator[tuple[BlockAudit, dict[str, Ends]], None, None]:
+        """Yield each block's audit, and the values after it."""
+        reread = {exact: RereadHistory(history, facts_of) for exact in (False, True)}
+        with closing(enclosed_blocks(facts_of(), ladder, checks.identities, jobs, trace.rounds_hint)) as prepared:
+            for facts, fine, enclosed in prepared:
+                audit = BlockAudit(checks, facts, fine, enclosed, history, reread)
+                yield audit, running_values(audit)
+
+    with np.errstate(all="ignore"), closing(audits(history)) as in_order:
+        for audit, values in in_order:  # noqa: B007
             premises.enter(audit)
             for tally in tallies:
                 tally.add(audit, premises)
             choices.add(audit)
-            rungs += np.bincount(enclosed.rung, minlength=len(RUNGS))
-            values = running_values(audit)
+            resolver.add(audit)
+            rungs += np.bincount(audit.enclosed.rung, minlength=len(RUNGS))
             for observe in observers:
                 observe(audit)
-        values = final_values(audit, values, new_reread)
-    if doubt := choices.doubt(f"`{trace.settings.dtype}`" if rtol is None else "this `rtol`"):
-        next(tally for tally in tallies if tally.check.id == "choice").doubt(*doubt)
+        values = final_values(audit, values, partial(RereadHistory, history, facts_of))
+        of_choice = next(tally for tally in tallies if tally.check.id == "choice")
+        again = (earlier for earlier, _ in audits(IntervalHistory())) if audit.block.start else [audit]
+        allowance = f"`{trace.settings.dtype}`" if rtol is None else "this `rtol`"
+        if not of_choice.is_violated and (doubt := choices.doubt(allowance, again)):
+            of_choice.doubt(*doubt)
     results = {tally.check.id: tally.result() for tally in tallies}
     unshown = _unshown(trace, results, choices.counts.decisive)
+    status = _status(results, tallies, trace.settings.delta is not None, unshown is None)
     return Findings(
-        status=_status(results, tallies, trace.settings.delta is not None, unshown is None),
+        status=status,
         rounds=audit.block.start + audit.block.size,
         dimension=audit.block.dimension,
         checks=results,
         values=values,
         rungs=dict(zip(RUNGS, rungs.tolist(), strict=True)),
         choices=choices.counts,
+        resolution=None if status == "fail" else resolver.resolution,
         unshown=unshown,
     )

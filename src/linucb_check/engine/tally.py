@@ -115,6 +115,10 @@ class Tally:
             self._blurred += (audit.block.start + 1 + blurred[:1]).tolist()
             self._blurred_rounds += len(blurred)
 
+    @property
+    def is_violated(self) -> bool:
+        return Verdict.VIOLATED in self._findings
+
     def doubt(self, round: int, message: str) -> None:
         """No round fails, yet the rounds together show too little."""
         self._findings.setdefault(Verdict.UNDECIDED, (round, messages.Failure(message, {}), None))

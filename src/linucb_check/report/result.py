@@ -139,6 +139,8 @@ class Result(Findings):
             "notes": self.notes,
             "rungs": self.rungs,
             "choices": asdict(self.choices),
+            "resolution": self.resolution
+            and {"radius": [*self.resolution.radius], "learning": self.resolution.learning},
             "format": REPORT_FORMAT,
             "version": VERSION,
             **self.options,

@@ -24,8 +24,9 @@ def summary(
     """`problems` are the checks that did not hold, and `reasons` those that keep the status from `pass`."""
     claims = _claims(findings, apart_from=reasons[:1])
     if findings.status != "pass":
-        return " ".join([_not_passed(findings, reasons, problems, required), *claims])
-    return " ".join([_proved(findings), *claims, *_choices(findings), *_no_fault(problems), *_not_looked_at(findings)])
+        return " ".join([_not_passed(findings, reasons, problems, required), *claims, *_unresolved(findings)])
+    caveats = [*_unresolved(findings), *_no_fault(problems), *_not_looked_at(findings)]
+    return " ".join([_proved(findings), *claims, *_choices(findings), *caveats])
 
 
 def _not_passed(
@@ -87,6 +88,25 @@ def _choices(findings: Findings) -> list[str]:
     tolerated = f"{counts.tolerated:,} accepted only by tolerance"
     sentence = f"Of {counted(counts.judged, 'choice')} judged, {decisive} and {tolerated}."
     return [sentence] * bool(counts.judged)
+
+
+def _unresolved(findings: Findings) -> list[str]:
+    """Say which plainly wrong learners the log would also have accepted, and what to log to tell."""
+    if findings.status == "fail" or findings.resolution is None:
+        return []
+    (least, most), unseen = findings.resolution.radius, []
+    if least <= 0.5 or most is None or most >= 2:
+        end = "any multiple of the radius" if (least, most) == (0, None) else f"{least:.2g} times the radius or more"
+        unseen.append(end if most is None else f"{least:.2g} to {most:,.{1 if most < 10 else 0}f} times the radius")
+    if not findings.resolution.learning:
+        unseen.append("a learner that learns nothing")
+    if not unseen:
+        return []
+    if not findings.checks["logged_scores"].rounds_judged:
+        remedy = "log `scores`" if findings.resolution.learning else "log `scores` and `b`"
+    else:
+        remedy = "log a run from an untrained model, with centred rewards"
+    return [f"This log would also fit {', and '.join(unseen)}; to tell, {remedy}."]
 
 
 def _proved(findings: Findings) -> str:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linucb_check.allowance.estimates import Wear
 from linucb_check.allowance.rule import CAP, EPSILON
-from linucb_check.allowance.wear import Wear
 from linucb_check.auditing import audit
 from linucb_check.diagnosis import Case
 from linucb_check.diagnosis.stage import first_wrong

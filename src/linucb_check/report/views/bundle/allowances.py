@@ -9,28 +9,15 @@ import numpy as np
 from linucb_check.allowance.rule import known
 from linucb_check.arithmetic.comparison import Num
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.checks import logged_values, registered, scores
+from linucb_check.checks import registered, scores
 from linucb_check.checks.choice import score_tolerances
 from linucb_check.checks.hypotheses import logged_radius_share
+from linucb_check.checks.logged_values import FIELDS
 from linucb_check.checks.rounding import margin_applied
 from linucb_check.enclose.ladder import ladder_for
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.passes import one_pass
 from linucb_check.report.result import Result
-
-_FIELDS: dict[Callable[..., Any], str] = {
-    logged_values.logged_V: "V",
-    logged_values.step_of_V: "V_step",
-    logged_values.logged_b: "b",
-    logged_values.step_of_b: "b_step",
-    logged_values.logged_W: "W",
-    logged_values.logged_det: "det",
-    logged_values.logged_logdet: "logdet",
-    logged_values.logged_theta: "theta",
-    logged_values.logged_radius: "radius",
-    logged_values.logged_beta: "beta",
-    logged_values.logged_scores: "scores",
-}
 
 
 def _by_round(allowed: Num, shape: tuple[int, ...], rounds: int) -> FloatArray:
@@ -44,7 +31,7 @@ def _fields(audit: BlockAudit) -> Iterator[tuple[str, Any, FloatArray]]:
     size, q = audit.block.size, audit.q
     for id, outcome in audit.outcomes.items():
         for claim, sides in outcome.comparisons.items():
-            if name := _FIELDS.get(claim.evaluate):
+            if name := FIELDS.get(claim.evaluate):
                 allowed = _by_round(sides.right, sides.holds.shape, size)
                 # A determinant is compared by its logarithm, and the verifier compares the ratio.
                 rounds = audit.meeting(audit.checks.all[id].needs + claim.needs)

@@ -49,6 +49,8 @@ def _claim(one: OneRound, check: Check) -> str:
 
 
 def _failure(one: OneRound, check: Check, premises: Premises) -> tuple[str, list[str]]:
+    if one.audit.outcomes[check.id].doubted[one.index]:
+        return "undecided", [messages.perhaps_rounding(one.audit, check, one.index).message]
     if not one.audit.outcomes[check.id].fails[one.index]:
         return "undecided", []
     standing = Standing(premises.of_failure(check)[one.index])

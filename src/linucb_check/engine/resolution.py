@@ -1,0 +1,187 @@
+"""What a log could not have shown: which multiples of the radius fit it too, and whether it shows any learning.
+
+These are estimates in plain floats, and no verdict rests on them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linucb_check.allowance.estimates import rough_inverse
+from linucb_check.arithmetic.comparison import Comparison, middle
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
+from linucb_check.checks import scores
+from linucb_check.checks.logged_values import FIELDS
+from linucb_check.engine.deciding import BlockAudit
+from linucb_check.engine.findings import Resolution
+from linucb_check.model.block import Block
+from linucb_check.model.prefix_sums import rough_grams
+from linucb_check.trace.batch import Flags, Indices
+
+_FEW = 16  # rounds that are looked at first, or alone where each is costly
+_TURNS = np.geomspace(1e-6, 1, 13) * [[1], [-1]]
+
+
+@dataclass(frozen=True)
+class _Offers:
+    """Some rounds of a block as finite offers. Arrays are (K, rounds) unless noted."""
+
+    actions: FloatArray  # (rounds, K, d)
+    scores: FloatArray
+    widths: FloatArray
+    played: Indices  # (m, rounds)
+    on_offer: Flags | None  # None if all are
+    radius: FloatArray  # (rounds,)
+    allowed: FloatArray  # (rounds,): the shortfall that is accepted, which is infinite where no choice is judged
+
+
+class _FirstState:
+    """The state of a learner that never learns. Arrays have the lane first, or one row for all lanes."""
+
+    def __init__(self, block: Block, radius: float) -> None:
+        self._settings, self._anchors, self.radius = block.settings, block.anchors, radius
+        self._anchors = self._anchors[:1] if len(set(self._anchors)) == 1 else self._anchors
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """By the name that a log has for each."""
+        grams = np.array([anchor.floats for anchor in self._anchors])
+        V, b = grams[:, :-1, :-1], grams[:, -1, :-1]
+        W, logdet = rough_inverse(V)
+        of_radius = {"radius": np.array([self.radius]), "beta": np.array([self.radius**2])}
+        return {"V": V, "b": b, "W": W, "theta": np.vecdot(W, b[:, None]), "det": logdet, "logdet": logdet} | of_radius
+
+    def scores(self, actions: FloatArray, radius: FloatArray) -> FloatArray:
+        """Return (K, rounds) for actions (rounds, K, d). The theorem's radius stays as it was."""
+        settings = self._settings
+        if settings.initial_V is None and settings.initial_b is None:
+            estimates, squares = 0.0, np.vecdot(actions, actions).T / self._anchors[0].floats[0, 0]
+        else:
+            W, theta = self.values["W"], self.values["theta"]
+            by_lane = actions.swapaxes(0, 1).reshape(len(W), -1, actions.shape[2])
+            estimates = np.vecdot(by_lane, theta[:, None]).reshape(-1, len(actions))
+            squares = np.vecdot(by_lane @ W, by_lane).reshape(-1, len(actions))
+        return estimates + (self.radius if settings.radius_rule == "theorem" else radius) * np.sqrt(squares)
+
+
+class Resolver:
+    """Give it each block's audit in turn."""
+
+    def __init__(self) -> None:
+        self._least, self._most, self._shows_learning = -1.0, np.inf, False  # the multiples of the radius, less 1
+
+    @property
+    def resolution(self) -> Resolution:
+        most = None if self._most == np.inf else 1 + max(self._most, 0)
+        return Resolution((1 + min(self._least, 0), most), self._shows_learning)
+
+    def add(self, audit: BlockAudit) -> None:
+        block, q = audit.block, audit.q
+        radius = middle(q.held_radius) + np.zeros(block.size) if q.settings.radius_rule else np.zeros(block.size)
+        if block.start == 0:
+            self._first = _FirstState(block, radius[0])
+        for id, outcome in audit.outcomes.items():
+            for claim, comparison in outcome.comparisons.items() if id.startswith("logged_") else ():
+                rounds = audit.meeting(audit.checks.all[id].needs + claim.needs)
+                assert rounds is not None
+                self._add_logged(audit, FIELDS[claim.evaluate], comparison, rounds, radius)
+        if "choice" in audit.outcomes:
+            for offers in _judged_offers(audit, radius):
+                self._add_choices(offers)
+
+    def _narrow(self, least: Any, most: Any) -> None:
+        self._least = max(self._least, float(np.fmax.reduce(least, axis=None)))
+        self._most = min(self._most, float(np.fmin.reduce(most, axis=None)))
+
+    def _add_choices(self, offers: _Offers) -> None:
+        """Each rival bounds the multiple: where its bonus would make up for the lead that the played action has."""
+        every, rivals = np.arange(len(offers.radius)), offers.on_offer
+        if len(offers.played) > 1:
+            rivals = np.ones(offers.scores.shape, bool) if rivals is None else rivals.copy()
+            rivals[offers.played, every] = False
+        for played in offers.played:
+            lead = (offers.scores[played, every] + offers.allowed) - offers.scores
+            rates = offers.widths - offers.widths[played, every]
+            rates /= np.abs(lead, out=lead)
+            if rivals is not None:
+                rates[~rivals] = 0
+            fall, rise = (abs(extreme.reduce(rates, initial=0)) * offers.radius for extreme in (np.fmin, np.fmax))
+            self._narrow(-1 / fall, 1 / rise)
+        for rounds in () if self._shows_learning else _latest_first(len(every)):
+            if self._rejects_first_state(offers, rounds):
+                self._shows_learning = True
+                return
+
+    def _rejects_first_state(self, offers: _Offers, rounds: slice) -> bool:
+        true, frozen = offers.scores[:, rounds], self._first.scores(offers.actions[rounds], offers.radius[rounds])
+        on_offer = None if offers.on_offer is None else offers.on_offer[:, rounds]
+        return bool(
+            (scores.shortfalls(true, frozen, offers.played[:, rounds], on_offer) > offers.allowed[rounds]).any()
+        )
+
+    def _add_logged(self, audit: BlockAudit, name: str, found: Comparison, asked: Flags, radius: FloatArray) -> None:
+        assert found.sides is not None
+        block, allowed, rounds = audit.block, found.right.bounds().hi, np.flatnonzero(asked)
+        if name == "scores":
+            value, true, bonuses = found.sides[0].bounds().hi, middle(found.sides[1]), audit.q.held[1].bounds().hi
+            errors, bonuses = value - true, bonuses * np.where(asked, radius, np.nan)
+            self._narrow((errors - allowed) / bonuses, (errors + allowed) / bonuses)
+            for part in () if self._shows_learning else (rounds[part] for part in _latest_first(len(rounds))):
+                frozen = self._first.scores(_actions(block)[part], radius[part])
+                frozen = (
+                    frozen if block.offers.rivals is None else np.where(block.offers.rivals[:, part], frozen, np.nan)
+                )
+                if (abs(frozen - true[:, part]) > allowed[:, part]).any():
+                    self._shows_learning = True
+                    return
+        elif not self._shows_learning and name in self._first.values:
+            rounds, first = rounds[:: -max(1, len(rounds) // _FEW)], self._first.values[name]
+            true, allowed = (x[..., rounds] if x.shape else x for x in (found.sides[1].bounds(), allowed))
+            first = np.moveaxis(first[block.lane[rounds] % len(first)], 0, -1)
+            is_of_state = name not in ("radius", "beta") or block.settings.radius_rule == "theorem"
+            self._shows_learning = is_of_state and bool((abs(middle(true) - first) > allowed).any())
+
+
+def _latest_first(count: int) -> list[slice]:
+    """Return parts that cover so many rounds. Nearly every log shows its learning in the first."""
+    ends = [count, *(count - size for size in (_FEW, _FEW**2) if size < count), 0]
+    return list(map(slice, ends[1:], ends))
+
+
+def _actions(block: Block) -> FloatArray:
+    return np.broadcast_to(block.offers.floats, block.batch.actions.shape)
+
+
+def _judged_offers(audit: BlockAudit, radius: FloatArray) -> list[_Offers]:
+    q, block, outcome, curved = audit.q, audit.block, audit.outcomes["choice"], audit.facts.curved
+    share = next(iter(outcome.comparisons.values())).tolerance
+    allowed = np.where(outcome.judged, share * scores.rough_played_size(q, radius), np.inf)
+    rivals, widths = block.offers.rivals, middle(q.held[1])
+    found = [_Offers(_actions(block), middle(q.held_scores), widths, q.played, rivals, radius, allowed)]
+    if curved is not None and len(rounds := np.flatnonzero(curved & outcome.judged)):
+        found.append(_near_the_played(audit, rounds[:: -max(1, len(rounds) // _FEW)], radius, allowed))
+    return found
+
+
+def _near_the_played(audit: BlockAudit, rounds: Indices, radius: FloatArray, allowed: FloatArray) -> _Offers:
+    """Stand for a ball or ellipsoid by the played action, turned along its surface towards θ̂ and away from it."""
+    block, sets = audit.block, audit.facts.geometry.sets
+    states, places = np.unique(block.states_before("held", rounds)[0], return_inverse=True)
+    grams = rough_grams(block, states)[places]
+    W, played = rough_inverse(grams[:, :-1, :-1])[0], _actions(block)[rounds, block.batch.chosen[rounds]]
+    theta, is_ball = np.vecdot(W, grams[:, -1:, :-1]), sets.are("ball")
+    Q = np.array([np.eye(block.d) if is_ball[t] else nearest_floats(sets.data(np.array([t]))[0]) for t in rounds])
+    inverse = rough_inverse(Q)[0]
+
+    def norms(actions: FloatArray) -> FloatArray:
+        return np.sqrt(np.vecdot(actions @ inverse, actions))[..., None]
+
+    towards, length = theta[:, None] @ Q, norms(played[:, None])
+    actions = played[:, None] + np.append(0, _TURNS)[:, None] * np.nan_to_num(towards * length / norms(towards))
+    actions *= length / norms(actions)
+    widths = np.sqrt(np.vecdot(actions @ W, actions)).T
+    true = np.vecdot(actions, theta[:, None]).T + radius[rounds] * widths
+    first = np.zeros((1, len(rounds)), np.intp)
+    return _Offers(actions, true, widths, first, None, radius[rounds], allowed[rounds])
