@@ -61,7 +61,9 @@ class Tally:
             return
         index, premise = int(rounds.argmax()), None
         round = audit.block.start + index + 1
-        if not audit.outcomes[self.check.id].fails[index]:
+        if audit.outcomes[self.check.id].doubted[index]:
+            found = messages.perhaps_rounding(audit, self.check, index)
+        elif not audit.outcomes[self.check.id].fails[index]:
             found = messages.undecided(audit, round)
         else:
             found = messages.failure(audit, self.check, index)
@@ -112,6 +114,10 @@ class Tally:
             blurred = np.flatnonzero(rounds & (comparison.left <= comparison.size * CAP).by_round(len(rounds))[1])
             self._blurred += (audit.block.start + 1 + blurred[:1]).tolist()
             self._blurred_rounds += len(blurred)
+
+    @property
+    def is_violated(self) -> bool:
+        return Verdict.VIOLATED in self._findings
 
     def doubt(self, round: int, message: str) -> None:
         """No round fails, yet the rounds together show too little."""
