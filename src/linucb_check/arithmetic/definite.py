@@ -7,24 +7,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linucb_check.arithmetic.certificate import Certificate, Measurements, by_elimination, form
-from linucb_check.arithmetic.elimination import A, Batched, symmetric_pivots
+from linucb_check.arithmetic.elimination import symmetric_pivots
 from linucb_check.arithmetic.floats import Floats, gamma, in_range, nearest_floats
 from linucb_check.arithmetic.pairs import Pairs
+from linucb_check.arithmetic.preconditioner import Preconditioner
 from linucb_check.arithmetic.scalars import Scalars, elementwise
 
 
 @np.errstate(all="ignore")
 def inverse_form_bound(matrix: NDArray[Any], vector: NDArray[Any]) -> Fraction | None:
     """For the symmetric part V of the matrix: a close upper bound on bᵀV⁻¹b, or None unless V is definite."""
-    if (bound := _certified(Floats(), matrix, vector)) is not None:
+    if (bound := _by_preconditioner(matrix, vector)) is not None:
         return bound
     if _is_refuted(matrix):
         return None
-    bound = _certified(Pairs(), matrix, vector)
+    bound = _in_pairs(matrix, vector)
     return _exact(matrix, vector) if bound is None else bound
 
 
-def _certified(arithmetic: Batched[A], matrix: NDArray[Any], vector: NDArray[Any]) -> Fraction | None:
+def _by_preconditioner(matrix: NDArray[Any], vector: NDArray[Any]) -> Fraction | None:
+    """If R·V·Rᵀ is within 1% of I then V is definite, and bᵀV⁻¹b is within about 1% of ‖R·b‖²."""
+    rough = nearest_floats(matrix)
+    roots = np.sqrt(rough.diagonal())
+    # Until V is known to be definite, its entries may be larger than its diagonal allows.
+    largest = max(1, (abs(rough) / np.outer(roots, roots)).max())
+    if not (largest <= 1.01 and in_range(roots[:, None]).all() and in_range(vector[None]).all()):
+        return None
+    factor = Preconditioner(((rough + rough.T) / 2)[None], np.array([gamma(4, Floats.unit)]))
+    image, error = factor.times(nearest_floats(vector)[None, None])
+    bound = (np.linalg.norm(image) + error.item()) ** 2
+    return Fraction(bound) * Fraction(33, 32) if factor.omega.item() <= 0.01 and np.isfinite(bound) else None
+
+
+def _in_pairs(matrix: NDArray[Any], vector: NDArray[Any]) -> Fraction | None:
+    arithmetic = Pairs()
     padded = np.zeros((len(matrix) + 1, len(matrix) + 1, 1), matrix.dtype)
     padded[:-1, :-1, 0] = matrix
     gram = arithmetic.symmetrise(arithmetic.lift(padded))

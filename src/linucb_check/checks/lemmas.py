@@ -77,7 +77,7 @@ _det_ratio.reads("D' = D·(1 + w·u) for each update", _is_not_prompt)
 @_det_ratio.claim(identity=True)
 def det_ratio(e: Eliminated) -> FloatArray:
     """D_t = D_{t−1}·(1 + u_t)"""
-    return e.mismatch(e.det, e.det_before * (1 + e.gain))
+    return e.mismatch(e.det_after, e.det_before * (1 + e.gain))
 
 
 _beta_monotone = check("lemma", "beta_monotone", "β_{t−1} ≤ β_t", RADIUS, _RISING, premises=("rising_rule",))

@@ -1,6 +1,7 @@
 """The climb that puts intervals around a block's true values, and proves the identities of its eliminations."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.enclose.enclosures import Enclosures, freshnesses, state_names, states_used
 from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated
 from linucb_check.enclose.in_batch import InBatch
-from linucb_check.enclose.in_stretches import InStretches, suits
+from linucb_check.enclose.in_stretches import ACCURATE, ONE_BY_ONE, PLAIN, Effort, InStretches, efforts_for, suits
 from linucb_check.enclose.ladder import RUNGS, BatchedRung, Ladder, Rung, climb
 from linucb_check.enclose.rebasing import Rebased, repays_whitening, rescaled, whitened
 from linucb_check.model.block import Block
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from linucb_check.enclose.one_by_one import OneByOne
 
 Identity = Callable[[Eliminated], FloatArray]
+_LOG = logging.getLogger(__name__)
+_FEW_OPERATIONS = 1 << 22  # for which Gauss–Jordan costs less than the set-up of one more bordered pass
 _BUFFER = 256  # with its default buffer numpy copies broadcast operands, which doubles the cost of a product
 _SLICE = 64  # rounds taken at a time by the arithmetics that hold Python objects
 
@@ -28,6 +31,11 @@ _SLICE = 64  # rounds taken at a time by the arithmetics that hold Python object
 def _keep_freed_memory() -> None:
     """Freeing one large array stops glibc from faulting each block's memory in anew, which adds a third to the time."""
     np.empty(31 << 20, np.uint8)
+
+
+def say_why(block: Block, rounds: Indices, need: str) -> None:
+    """Log what some rounds need that is slow, and why. The command shows it beside its progress bar."""
+    _LOG.info("From round %s, %s rounds need %s", f"{block.start + rounds[0] + 1:,}", f"{len(rounds):,}", need)
 
 
 class FineValues:
@@ -70,16 +78,20 @@ class Enclosed:
         _keep_freed_memory()
         block, ladder = fine.block, fine.ladder
         self.enclosures = Enclosures(len(block.rows), block.size)
+        self.is_eliminated = np.zeros(block.size, bool)  # whether each round has had a full Gauss–Jordan
         self.rung = np.zeros(block.size, np.intp)  # the finest that each round needed, as an index into RUNGS
         self.errors = {identity: np.full(block.size, np.inf) for identity in identities}
         self.refuted = {identity: np.zeros(block.size, bool) for identity in identities}
         self.measured: list[Any] = []
-        self.began_bordered = ladder.bordered and suits(block)
-        self._bordered = np.full(block.size, self.began_bordered)  # the rounds with no elimination of their own
-        self._is_screened = False
-        every, steps = np.arange(block.size), [partial(self._in_batch, rung, fine.rescaled) for rung in ladder.batched]
-        steps[1:1] = [partial(self._whitened, fine)] * ladder.bordered
-        steps[:0] = [partial(self._in_stretches, fine.rescaled)] if self.began_bordered else []
+        self._efforts = efforts_for(block) if ladder.bordered and suits(block) else []
+        self._tried: dict[Effort, Flags] = {}  # the rounds that each has been spent on
+        # Whether plain passes, and accurate ones, have found the state of each round too ill-conditioned.
+        self._is_beyond = np.zeros((2, block.size), bool)
+        every = np.arange(block.size)
+        steps = [partial(self._in_batch, rung, fine.rescaled) for rung in ladder.batched]
+        if ladder.bordered:  # whitening helps where Gauss–Jordan in floats fails, and costs less if stretches suit
+            steps.insert(0 if self._efforts else 1, partial(self._whitened, fine))
+        steps[:0] = [partial(self._in_stretches, effort, fine.rescaled) for effort in self._efforts]
         steps += [partial(self._in_balls, fine)] * ladder.has_balls
         with np.errstate(all="ignore"):
             np.setbufsize(_BUFFER)
@@ -95,44 +107,73 @@ class Enclosed:
     def reached(self, rung: Rung, rounds: Indices) -> None:
         self.rung[rounds] = np.maximum(self.rung[rounds], RUNGS.index(rung))
 
-    def _record(self, eliminated: Eliminated, block: Block, rounds: Indices, valid: Flags | bool = True) -> Flags:
-        """Keep the bounds on the identities' errors, and say where they are all small enough."""
-        accepted, made = np.full(len(rounds), valid), block.made_by(rounds)
+    def _record(self, eliminated: Eliminated, block: Block, rounds: Indices, valid: Flags | bool = True) -> FloatArray:
+        """Keep the bounds on the identities' errors, and return the largest of each round."""
+        largest, made = np.where(valid, np.zeros(len(rounds)), np.inf), block.made_by(rounds)
         for identity, errors in self.errors.items():
             error = np.where(valid, made.by_round(np.maximum, identity(eliminated)), np.inf)
             errors[rounds] = np.fmin(errors[rounds], error)
-            accepted &= error <= ACCEPTED_ERROR
-        return accepted
+            largest = np.maximum(largest, error)
+        return largest
 
-    def unscreen(self, fine: FineValues, rounds: Indices) -> None:
-        """Narrow every score that was left in float32, if that is cheaper than to `sharpen` those rounds."""
-        block = fine.block
-        if self._is_screened and 16 * len(rounds) * block.d > block.size * block.batch.actions.shape[1]:
-            self._in_stretches(fine.rescaled, np.arange(block.size), may_screen=False)
+    def narrowings(self, fine: FineValues) -> Iterator[Callable[[Indices], None]]:
+        """Yield the ways to narrow some rounds further in floats, the cheapest first."""
+        for effort in (PLAIN, ACCURATE, ONE_BY_ONE) if self._efforts else ():
+            yield partial(self._narrow, effort, fine)
 
-    def sharpen(self, fine: FineValues, rounds: Indices) -> None:
-        """Narrow those rounds by a fresh elimination in floats, unless they have had one."""
-        if len(rounds := rounds[self._bordered[rounds]]):
-            self._in_batch(fine.ladder.batched[0], fine.rescaled, rounds)
+    def _narrow(self, effort: Effort, fine: FineValues, rounds: Indices) -> None:
+        rounds = rounds[~self._has_tried(effort)[rounds] & ~self._is_beyond[int(effort.accurate), rounds]]
+        if len(rounds):
+            self._pass(effort, fine.rescaled, rounds)
 
-    def _in_stretches(self, rebased: Rebased, rounds: Indices, may_screen: bool = True) -> Flags:
-        stretches, every = InStretches(rebased.block, may_screen), np.arange(rebased.block.size)
+    def _has_tried(self, effort: Effort) -> Flags:
+        return self._tried.setdefault(effort, np.zeros(len(self.rung), bool))
+
+    def _in_stretches(self, effort: Effort, rebased: Rebased, rounds: Indices) -> Flags:
+        """Spend the effort on those of the rounds that it may settle."""
+        block, is_first = rebased.block, effort == self._efforts[0]
+        wanted = ~self._is_beyond[int(effort.accurate), rounds]
+        if effort == ACCURATE and not is_first:  # it mends the first state of a stretch, and nothing else
+            wanted &= self._is_beyond[0, rounds]
+        if not is_first and (len(rounds) * block.d + rounds[-1]) * block.d**2 <= _FEW_OPERATIONS:
+            wanted[:] = False
+        if wanted.any():
+            # A plain pass leaves room for the errors of all lanes to add up in a value.
+            limit = ACCEPTED_ERROR / (
+                1 if effort.accurate else 2 if block.settings.initial_V is None else 2 * block.lanes
+            )
+            errors, stretches = self._pass(effort, rebased, rounds[wanted])
+            is_ill_conditioned = stretches.ill_conditioned_rounds(limit / 4)
+            self._is_beyond[: 1 + effort.accurate, rounds[wanted]] |= is_ill_conditioned
+            wanted[wanted] = errors <= limit
+        return wanted
+
+    def _pass(self, effort: Effort, rebased: Rebased, rounds: Indices) -> tuple[FloatArray, InStretches]:
+        if effort == ONE_BY_ONE:
+            say_why(
+                rebased.block, rounds, "a factorisation each: their updates are large beside V, or a check is close"
+            )
+        stretches = InStretches(rebased.block, rounds, effort, holds_last=not self.is_eliminated[-1])
         stretches.narrow(rebased.writing_to(self.enclosures))
-        self._is_screened = stretches.is_screened
-        return self._record(stretches.eliminated(), rebased.block, every, stretches.certified_rounds)[rounds]
+        self.is_eliminated[-1] |= stretches.has_eliminated
+        self._has_tried(effort)[rounds] = True
+        self._has_tried(PLAIN)[rounds] |= not stretches.is_screened
+        return self._record(stretches.eliminated(), rebased.block, rounds, stretches.certified_rounds), stretches
 
     def _in_batch(self, rung: BatchedRung, rebased: Rebased, rounds: Indices) -> Flags:
-        self._bordered[rounds] = False
+        if self._efforts:
+            say_why(rebased.block, rounds, f"a {rung.name} Gauss–Jordan each: V is very ill-conditioned")
         batch = InBatch(rung.arithmetic, rung.propose, rebased.block, rounds)
         batch.narrow(rebased.writing_to(self.enclosures))
         self.reached(rung.name, rounds)
-        return self._record(batch.eliminated(), rebased.block, rounds, batch.certified_rounds)
+        self.is_eliminated[rounds] = True
+        return self._record(batch.eliminated(), rebased.block, rounds, batch.certified_rounds) <= ACCEPTED_ERROR
 
     def _whitened(self, fine: FineValues, rounds: Indices) -> Flags:
         """The float rungs again, in a better basis."""
         if not repays_whitening(fine.block, rounds) or (other := whitened(fine.rescaled)) is None:
             return np.zeros(len(rounds), bool)
-        steps = [partial(self._in_stretches, other, may_screen=False)] * self.began_bordered
+        steps = [lambda work: self._pass(PLAIN, other, work)[0] <= ACCEPTED_ERROR] if self._efforts else []
         steps.append(partial(self._in_batch, fine.ladder.batched[0], other))
         return ~np.isin(rounds, climb(steps, rounds, lambda step, work: step(work)))
 
@@ -141,6 +182,8 @@ class Enclosed:
         block, enclosures, source, digits = fine.block, self.enclosures, fine.balls, fine.ladder.digits
         if digits is None and block.is_long and not fine.ladder.always_exact:
             digits = source.field.bits // 8  # exact arithmetic would cost more in each round than in the last
+        if fine.ladder.batched:
+            say_why(block, open_rounds, "Arb balls: floats cannot hold their numbers, or V is all but singular")
         accepted = np.zeros(block.size, bool)
         for rounds in np.split(open_rounds, range(_SLICE, len(open_rounds), _SLICE)):
             states = states_used(block, rounds)
@@ -155,7 +198,8 @@ class Enclosed:
             if digits is not None:
                 from linucb_check.enclose.any_digits import eliminate_in_mpmath
 
-                accepted[rounds] = self._record(eliminate_in_mpmath(source, rounds, digits), block, rounds)
+                errors = self._record(eliminate_in_mpmath(source, rounds, digits), block, rounds)
+                accepted[rounds], self.is_eliminated[rounds] = errors <= ACCEPTED_ERROR, True
         self.reached("precise", open_rounds)
         return accepted[open_rounds]
 
@@ -179,3 +223,4 @@ class Enclosed:
             errors[rounds] = made.by_round(np.maximum, np.where(elimination.proved[identity], 0, np.inf))
             self.refuted[identity][rounds] = made.by_round(np.logical_or, elimination.refuted[identity])
         self.reached("exact", rounds)
+        self.is_eliminated[rounds] = True

@@ -41,8 +41,15 @@ class Eliminated:
     missing_pivots: FloatArray  # how many pivots are not known to be nonzero
     inverse_residual: FloatArray  # a bound on the spectral radius of I − W_t V_t
     pivot_product: Any  # s·∏p_k, from the elimination
-    det: Any  # det V_t, found another way; or, by the bordered elimination, that product with its proved error
-    det_before: Any  # that of the `earlier` state, likewise
+    det: Any  # det V_t, found another way
+    det_before: Any  # that of the `earlier` state, found without the gain
     gain: Any  # w·AᵀWA of an update, with the earlier W from the elimination; else 0
     # A proved bound on the relative difference of two of these numbers. In exact arithmetic: 0 if equal, else not.
     mismatch: Callable[[Any, Any], FloatArray]
+    # Whether `det` draws on the gains. The pivots are then what `det_ratio` must hold against those.
+    det_uses_gains: bool = False
+
+    @property
+    def det_after(self) -> Any:
+        """det V_t, found without the gain."""
+        return self.pivot_product if self.det_uses_gains else self.det

@@ -28,6 +28,7 @@ from linucb_check.trace.batch import Flags, Indices
 
 LEAST_FEATURES = 14  # below this, a fresh elimination in each round is as quick
 _LEAST_IF_SHORT = 48  # the same, where a discount or a window ends a stretch every few rounds
+_LEAST_IF_ACCURATE = 96
 _LENGTHS = (40, 256)  # the most states of a stretch, which are about d
 _CELLS = 1 << 17  # of the matrices that are factorised together
 
@@ -37,8 +38,21 @@ class Effort:
     """How hard a pass tries."""
 
     accurate: bool = False  # Gram matrices in pairs, and residuals by split products
-    shorter: float = 1  # by this factor, since large updates make a long stretch cancel
+    shorter: float = 1  # stretches, by this factor, since large updates make a long one cancel
     screens: bool = False
+
+
+SCREENED, PLAIN, ACCURATE = Effort(screens=True), Effort(), Effort(accurate=True)
+ONE_BY_ONE = Effort(accurate=True, shorter=math.inf)
+EFFORTS = (SCREENED, ACCURATE, Effort(shorter=12), Effort(accurate=True, shorter=12), ONE_BY_ONE)
+
+
+def efforts_for(block: Block) -> Sequence[Effort]:
+    """Return those to try in turn. With many features, only accurate passes resolve float64's tolerance."""
+    logs = block.batch.logged.keys() & {"scores", "theta", "W", "det", "logdet"}
+    if logs and block.settings.dtype != "float32" and block.d >= _LEAST_IF_ACCURATE:
+        return [effort for effort in EFFORTS if effort.accurate]
+    return EFFORTS
 
 
 def _continues(block: Block) -> Flags:
@@ -71,11 +85,12 @@ class InStretches:
         self._block, self._rounds, self._effort, count = block, rounds, effort, len(block.rows)
         self._made, self._continues = block.made_by(rounds), _continues(block)
         self._firsts, self._stops = self._cover()
-        self._screens = effort.screens and can_screen(block, len(self._firsts))
+        self.is_screened = effort.screens and can_screen(block, len(self._firsts))
         self._queries = {freshness: StretchQueries(block, freshness) for freshness in freshnesses(block)}
         self._log_ratios, self._squared_errors = Interval.unknown((count,)), Interval.unknown((count,))
         self._logged: list[tuple[StateValue, Indices, Interval]] = []
-        self._is_covered, self._certified, self._is_ill_conditioned = np.zeros((3, count), bool)
+        self._is_covered, self._certified = np.zeros((2, count), bool)
+        self._first_errors = np.zeros(count)
         self._factors = np.full((2, ERROR_FACTORS, count), np.nan)
         self._inverse_error, self._fresh_log_ratios = np.full((2, count), np.nan)
         self._next_forms = np.full((4, count), np.nan)  # of the update that leads on from each state
@@ -155,10 +170,10 @@ class InStretches:
             is_covered |= ~block.is_rewarded[states]
         self._certified[states] = (stretches.certified & np.isfinite(factors[..., -1]).all(axis=0))[own] & is_covered
         self._is_covered[states], self._inverse_error[states] = True, stretches.inverse_error[at]
-        self._is_ill_conditioned[states] = ~(stretches.det_error[own, 0] <= ACCEPTED_ERROR / 4)
+        self._first_errors[states] = np.maximum(stretches.det_error, stretches.omega)[own, 0]
         self._keep_logged(stretches, firsts, stops, grams)
         self._hold_against_fresh_eliminations(stretches, firsts, stops, grams)
-        singles = stretches.error_factors(single=True) if self._screens else None
+        singles = stretches.error_factors(single=True) if self.is_screened else None
         for k, (lane, first, stop) in enumerate(zip(lanes.tolist(), firsts.tolist(), stops.tolist(), strict=True)):
             forms, single = stretches.forms(k), None if singles is None else stretches.single_forms(k)
             if singles is not None and single is not None:
@@ -213,7 +228,7 @@ class InStretches:
 
     @cached_property
     def _scores(self) -> dict[Any, tuple[Interval, Interval]]:
-        means = self._block.offers.means if self._screens and self._block.theta_star is not None else None
+        means = self._block.offers.means if self.is_screened and self._block.theta_star is not None else None
         return {key: q.scores(self._factors, self._log_ratios.hi, means) for key, q in self._queries.items()}
 
     @cached_property
@@ -260,10 +275,9 @@ class InStretches:
         block, certified = self._block, self._certified & (not self._is_contradicted)
         return block.rounds_within(certified, self._rounds) & block.offers.covered[self._rounds]
 
-    @property
-    def ill_conditioned_rounds(self) -> Flags:
-        """Those of the rounds in which a stretch's first state is the trouble, so that a shorter one would not help."""
-        return ~self._block.rounds_within(~self._is_ill_conditioned, self._rounds)
+    def ill_conditioned_rounds(self, limit: float) -> Flags:
+        """Return the rounds in which a stretch's first state has a larger error, so that a shorter one cannot help."""
+        return ~self._block.rounds_within(self._first_errors <= limit, self._rounds)
 
     def narrow(self, enclosures: Enclosures) -> None:
         if self._is_contradicted:
@@ -299,8 +313,8 @@ class InStretches:
             inverse_residual=np.maximum(self._inverse_error[after], of_inverse),
             pivot_product=Near(by_pivots, error[after] + of_det, floats),
             det=Near(np.exp(self._other_log_ratios[0][after] - ratios[before]), np.zeros(len(after)), floats),
-            det_after=Near(by_pivots, error[after], floats),
             det_before=Near(np.ones(len(after)), error[before], floats),
             gain=self._made_gains(),
             mismatch=Near.mismatch,
+            det_uses_gains=True,
         )

@@ -100,7 +100,7 @@ class Lanes:
         rereading, start, field = self._block.rereading, self._block.start, self._field
         cursor = rereading.cursors.get(key := None if field.exact else field.bits)
         if cursor is None or cursor.start > start:
-            cursor = rereading.cursors[key] = _Cursor(rereading.blocks())
+            cursor = rereading.cursors[key] = _Cursor(rereading.blocks(exactly=True))
         while cursor.start < start:
             block = next(cursor.blocks)
             lanes = Lanes(block, field if field.exact else BallField(field.bits - 1), cursor.anchors)

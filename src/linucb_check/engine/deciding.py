@@ -14,7 +14,7 @@ from linucb_check.checks import Check, Checks, Claim
 from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import Need
-from linucb_check.enclose.enclosing import Enclosed, FineValues
+from linucb_check.enclose.enclosing import Enclosed, FineValues, say_why
 from linucb_check.enclose.enclosures import TrueValues
 from linucb_check.enclose.identities import ACCEPTED_ERROR
 from linucb_check.enclose.ladder import Rung, climb
@@ -88,18 +88,18 @@ class BlockAudit:
         """In balls, but for the running sums, which would mean going over every earlier round."""
         return Quantities(self.facts, self.fine.balls, BorrowedHistory(self.q, self.fine.balls.field), rounds)
 
-    def _narrowed(self, narrow: Callable[[FineValues, Indices], None], rounds: Indices) -> Quantities:
-        narrow(self.fine, rounds)
+    def _narrowed(self, narrow: Callable[[Indices], None], rounds: Indices) -> Quantities:
+        narrow(rounds)
         return Quantities(self.facts, self.enclosed.enclosures, BorrowedHistory(self.q), rounds)
 
     def finer(self, claim: Claim) -> Iterator[Attempt]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
         if claim.quick:
             yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
-        for narrow in (self.enclosed.unscreen, self.enclosed.sharpen) if self.enclosed.began_bordered else ():
+        for narrow in self.enclosed.narrowings(self.fine):
             yield "float", partial(self._narrowed, narrow)
         if self.facts.has_set.any() and not self.ladder.has_balls:  # balls take each set by itself anyway
-            yield "float", partial(self._narrowed, lambda _, rounds: self.facts.geometry.sharpen(rounds))
+            yield "float", partial(self._narrowed, self.facts.geometry.sharpen)
         if self.ladder.has_balls and claim.long_sum:
             yield "precise", self.with_borrowed_sums
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
@@ -149,6 +149,8 @@ class BlockAudit:
     def _refine(self, check: Check, claim: Claim, open_rounds: Indices, holds: Flags, fails: Flags) -> None:
         def settle(attempt: Attempt, open_rounds: Indices) -> Flags:
             rung, quantities = attempt
+            if rung != "float":
+                say_why(self.block, open_rounds, f"{rung} arithmetic: floats cannot decide `{check.id}`")
             for rounds in np.split(open_rounds, () if rung == "float" else range(_SLICE, len(open_rounds), _SLICE)):
                 holds[rounds], fails[rounds] = claim.evaluate(quantities(rounds)).by_round(len(rounds))
             self.enclosed.reached(rung, open_rounds)

@@ -15,6 +15,7 @@ from linucb_check.arithmetic.environment import require_ieee_floats
 from linucb_check.checks.facts import Facts
 from linucb_check.enclose.enclosing import Enclosed, FineValues, Identity
 from linucb_check.enclose.ladder import Ladder
+from linucb_check.model.block import RereadingError
 from linucb_check.system.processes import default_jobs, local_pool
 
 _WORTH_A_POOL = 1.5  # seconds of work still to do; starting the workers takes about half a second
@@ -22,24 +23,33 @@ _WORTH_A_POOL = 1.5  # seconds of work still to do; starting the workers takes a
 Prepared = tuple[Facts, FineValues, Enclosed]
 
 
-def _serve(fine: FineValues, identities: Sequence[Identity]) -> Enclosed:
+def _serve(fine: FineValues, identities: Sequence[Identity]) -> Enclosed | None:
+    """Return None if the block needs exact anchors that it did not bring."""
     require_ieee_floats()
-    return Enclosed(fine, identities)
+    try:
+        return Enclosed(fine, identities)
+    except RereadingError:
+        return None
 
 
 def _in_processes(
     blocks: Iterator[Facts], ladder: Ladder, identities: Sequence[Identity], jobs: int
 ) -> Iterator[Prepared]:
-    pending: deque[tuple[FineValues, Facts, Future[Enclosed] | None]] = deque()
+    pending: deque[tuple[FineValues, Facts, Future[Enclosed | None] | None]] = deque()
+    needs_exact_anchors = not ladder.bordered
     with local_pool(jobs) as pool:
         for facts in chain(blocks, [None]):
             if facts is not None:
                 # Where exact numbers are long, fine arithmetic reads the trace again, which a worker cannot.
                 fine = FineValues(facts.block, ladder)
+                if needs_exact_anchors:
+                    _ = facts.block.exact_anchors
                 pending.append((fine, facts, None if facts.block.is_long else pool.submit(_serve, fine, identities)))
             while pending and (facts is None or len(pending) == 2 * jobs):
                 fine, oldest, future = pending.popleft()
-                yield oldest, fine, Enclosed(fine, identities) if future is None else future.result()
+                enclosed = None if future is None else future.result()
+                needs_exact_anchors |= future is not None and enclosed is None
+                yield oldest, fine, enclosed or Enclosed(fine, identities)
 
 
 def enclosed_blocks(

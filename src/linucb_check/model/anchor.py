@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from linucb_check.arithmetic.elimination import A, Batched
-from linucb_check.arithmetic.floats import FloatArray, Floats, gamma, nearest_floats
+from linucb_check.arithmetic.floats import FloatArray, Floats, gamma
 from linucb_check.arithmetic.gram import Gram, denominators
 from linucb_check.arithmetic.pairs import Pair, Pairs, two_sum
 from linucb_check.model.changes import Changes, refill

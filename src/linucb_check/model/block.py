@@ -60,13 +60,13 @@ class Rereading:
     cursors: dict[Any, Any] = field(default_factory=dict)  # how far each arithmetic has come
     _exact: tuple[Iterator["Block"], "Block"] | None = None
 
-    def blocks(self) -> Iterator["Block"]:
-        return blocks(self.trace, exactly=True)
+    def blocks(self, exactly: bool = False) -> Iterator["Block"]:
+        return blocks(self.trace, exactly)
 
     def exact_anchors(self, start: int) -> list[Anchor]:
         """Return those of the block with that start."""
         if self._exact is None or self._exact[1].start > start:
-            again = self.blocks()
+            again = self.blocks(exactly=True)
             self._exact = again, next(again)
         while self._exact[1].start < start:
             self._exact = self._exact[0], next(self._exact[0])

@@ -17,7 +17,7 @@ from linucb_check.trace.settings import Settings
 
 _CELLS = 1 << 15  # products that stay in the cache
 _ROWS_IN_A_SUM = 512
-SPLIT_ERROR = split_error(_ROWS_IN_A_SUM)  # (G) of the terms that are added by split products
+SPLIT_ERROR = 2 * split_error(_ROWS_IN_A_SUM)  # (G) of the terms that are added by split products
 
 
 @lru_cache(maxsize=4)
@@ -62,9 +62,15 @@ def applied(before: Pair, changes: Changes, lam: Fraction, by_splitting: bool) -
     for first in range(0, len(updates), _ROWS_IN_A_SUM):
         part = slice(first, first + _ROWS_IN_A_SUM)
         rows = pairs.lift(updates.rows[part].T)
-        weighted = rows if weights is None else rows * weights[part]
-        total = total + (split_product(weighted, rows) if by_splitting else _symmetric_product(weighted, rows))
+        left, right = (rows, rows) if weights is None else _balanced(rows, weights[part])
+        total = total + (split_product(left, right) if by_splitting else _symmetric_product(left, right))
     return total
+
+
+def _balanced(rows: Pair, weights: Pair) -> tuple[Pair, Pair]:
+    """Return factors of Σ w·z·zᵀ that are each within √2 of √|w|·z, since (S) needs their lengths to be alike."""
+    pairs, halves = Pairs(), np.frexp(weights.hi)[1] // 2
+    return rows * pairs.scale(weights, -halves), pairs.scale(rows, np.where(weights.hi == 0, -2000, halves))
 
 
 def _symmetric_product(left: Pair, right: Pair) -> Pair:
