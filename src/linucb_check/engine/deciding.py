@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from linucb_check.allowance.rule import DOUBT_MARGIN
-from linucb_check.arithmetic.comparison import Comparison
+from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks import Check, Checks, Claim
 from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import Need
+from linucb_check.checks.series import SERIES
 from linucb_check.enclose.enclosing import Enclosed, FineValues, say_why
 from linucb_check.enclose.enclosures import TrueValues
 from linucb_check.enclose.identities import ACCEPTED_ERROR
@@ -22,6 +24,7 @@ from linucb_check.engine.history import BorrowedHistory, IntervalHistory, Reread
 from linucb_check.errors import InputError
 from linucb_check.trace.batch import Flags, Indices
 
+VALUE_WIDTH = 1e-6  # of a reported value, as a share of max{1, |value|}
 _SLICE = 256
 Attempt = tuple[Rung, Callable[[Indices], Quantities]]
 
@@ -66,6 +69,8 @@ class BlockAudit:
                 self.outcomes[check.id] = outcome
                 if check.is_remembered:
                     history.remember(check.id, facts, outcome.holds | outcome.doubted | ~outcome.judged, outcome.fails)
+            if check.id == "choice" and self.meeting(SERIES["total_slack"].needs) is not None:
+                self._narrow_the_slack(history.carried(Quantities.total_slack))
 
     def meeting(self, needs: Iterable[Need]) -> Flags | None:
         """The rounds that meet all the needs, or None if there is none."""
@@ -92,18 +97,42 @@ class BlockAudit:
         narrow(rounds)
         return Quantities(self.facts, self.enclosed.enclosures, BorrowedHistory(self.q), rounds)
 
-    def finer(self, claim: Claim) -> Iterator[Attempt]:
-        """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
-        if claim.quick:
-            yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
+    def narrower(self, with_balls: bool) -> Iterator[Attempt]:
+        """Yield the ways to narrow some rounds that need no earlier round again."""
         for narrow in self.enclosed.narrowings(self.fine):
             yield "float", partial(self._narrowed, narrow)
         if self.facts.has_set.any() and not self.ladder.has_balls:  # balls take each set by itself anyway
             yield "float", partial(self._narrowed, self.facts.geometry.sharpen)
-        if self.ladder.has_balls and claim.long_sum:
+        if self.ladder.has_balls and with_balls:
             yield "precise", self.with_borrowed_sums
+
+    def finer(self, claim: Claim) -> Iterator[Attempt]:
+        """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
+        if claim.quick:
+            yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
+        yield from self.narrower(with_balls=claim.long_sum)
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
             yield rung, partial(self.quantities, self.fine.on(rung))
+
+    def _narrow_the_slack(self, earlier: Num | None) -> None:
+        """Narrow the widest s_t of the block, if their sum would use over half of what is left of the value's width."""
+        slack, before = self.q.slack.bounds(), Interval.lift(0 if earlier is None else earlier.bounds())
+        room = (0.9 * VALUE_WIDTH * max(1, before.lo + slack.lo.sum()) - (before.hi - before.lo)) / 2
+
+        def settle(attempt: Attempt, rounds: Indices) -> Flags:
+            finer = attempt[1](rounds).slack.bounds()
+            slack.lo[rounds], slack.hi[rounds] = np.fmax(slack.lo[rounds], finer.lo), np.fmin(slack.hi[rounds], finer.hi)
+            self.enclosed.reached(attempt[0], rounds)
+            return ~np.isin(rounds, widest())
+
+        def widest() -> Indices:
+            widths = np.where(self.facts.offered_so_far, slack.hi - slack.lo, 0)
+            if widths.sum() <= max(room, 0):
+                return np.zeros(0, np.intp)
+            order = np.argsort(widths)
+            return np.sort(order[~(np.cumsum(widths[order]) <= max(room, 0) / 2)])
+
+        climb(self.narrower(with_balls=True), widest(), settle)
 
     def _decide(self, check: Check) -> Ruling | None:
         asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}

@@ -40,6 +40,10 @@ class IntervalHistory:
             self._carried[quantity] = start + q.block.size, values[-1]
         return self._current[quantity][1][q.rounds]
 
+    def carried(self, quantity: Any) -> Num | None:
+        """Return its value after the last block in which it was read."""
+        return self._carried.get(quantity, (0, None))[1]
+
     def known(self, quantity: Quantity, q: Quantities) -> Any:
         """The floats that the quantity equals in those rounds, if its intervals are points."""
         start, values = self._current.get(quantity, (None, None))

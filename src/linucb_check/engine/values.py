@@ -11,13 +11,12 @@ from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import EVERY_OFFER
 from linucb_check.checks.series import SERIES
 from linucb_check.enclose.ladder import climb
-from linucb_check.engine.deciding import BlockAudit
+from linucb_check.engine.deciding import VALUE_WIDTH, BlockAudit
 from linucb_check.engine.history import RereadHistory
 from linucb_check.trace.batch import Indices
 
 Ends = tuple[float, float]
 
-VALUE_WIDTH = 1e-6  # of max{1, |value|}
 _VALUES = {
     name: SERIES[name] for name in ("log_det_ratio", "regret", "regret_bound", "final_bound", "regret_certificate")
 }
@@ -35,8 +34,9 @@ def running_values(audit: BlockAudit) -> dict[str, Ends]:
 
 def _attempts(audit: BlockAudit, new_history: Callable[[], RereadHistory]) -> Iterator[Quantities]:
     fine, last = audit.fine, np.array([audit.block.size - 1])
+    for _, quantities in audit.narrower(with_balls=True):
+        yield quantities(last)
     if audit.ladder.has_balls:
-        yield audit.with_borrowed_sums(last)
         for factor in (1, 4, 16, 64) if audit.ladder.exact else (1,):
             yield Quantities(audit.facts, fine.in_bits(factor * fine.balls.field.bits), new_history(), last)
 
@@ -62,7 +62,7 @@ def final_values(
         for i in wide.tolist():
             width, finer = high[i] - low[i], _VALUES[names[i]].read(q).bounds()
             low[i], high[i] = max(low[i], finer.lo.item()), min(high[i], finer.hi.item())
-            failures[i] += width / 2 < high[i] - low[i] < math.inf
+            failures[i] += width / 2 < high[i] - low[i] < math.inf and q.source is not audit.enclosed.enclosures
         return are_done()[wide]
 
     climb(_attempts(audit, new_history), np.flatnonzero(~are_done()), narrow)
