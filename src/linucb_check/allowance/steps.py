@@ -12,7 +12,7 @@ from linucb_check.allowance.sizes import Sizes
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.model.block import Block
 from linucb_check.model.prefix_sums import rough_grams
-from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.batch import Flags, Indices, Logged
 
 _OUR_ROUNDING = 2.0**-39  # more than `rough_grams` can lose, as a share of an entry's size
 
@@ -29,7 +29,7 @@ class _Entry:
 
 
 class Steps:
-    """In the rounds `judged`, the logged value must be within `allowed` of `expected`. Rounds are on the last axis."""
+    """In the rounds `judged`, the logged value must be within `allowed` of `expected`. The log's rows are on the last axis."""
 
     def __init__(self, name: str, block: Block, sizes: Sizes, previous: "Steps | None") -> None:
         self._name, self._block, self._state_sizes = name, block, sizes
@@ -38,7 +38,7 @@ class Steps:
         if (log := block.batch.logged.get(name)) is not None:
             with np.errstate(all="ignore"):
                 self._last = self._last or self._first_entries()
-                self._follow(np.flatnonzero(log.present), log.values)
+                self._follow(np.flatnonzero(log.present), log)
 
     def _first_entries(self) -> dict[int, _Entry]:
         """A declared first state is as good as a logged one."""
@@ -52,7 +52,7 @@ class Steps:
     def _sizes(self, states: Indices, sizes: Sizes) -> FloatArray:
         return (sizes.V_diagonal(states) if self._name == "V" else sizes.mass[:, states]).T
 
-    def _follow(self, rounds: Indices, values: FloatArray) -> None:
+    def _follow(self, rounds: Indices, log: Logged) -> None:
         block, is_V, dtype = self._block, self._name == "V", self._block.settings.dtype
         rounds = rounds[np.argsort(block.lane[rounds], kind="stable")]
         arms, states = block.lane[rounds], block.held_after[rounds]
@@ -89,7 +89,7 @@ class Steps:
         places = np.unique(np.r_[np.flatnonzero(telling), np.flatnonzero(telling[1:]), lasts])
         distinct, where = np.unique(states[places], return_inverse=True)
         true = rough_grams(block, distinct)[:, :-1, slice(-1) if is_V else -1][where]
-        logged = nearest_floats(values[rounds[places]])
+        logged = nearest_floats(log.at(rounds[places]))
         error, blur = logged - true, printing_errors(logged, block.settings.printed_digits)
         roots = np.sqrt(sizes[places])
         size = roots[:, :, None] * roots[:, None] if is_V else sizes[places]
@@ -104,9 +104,9 @@ class Steps:
         usable = telling[places] & np.isfinite(expected + error + allowed).reshape(len(places), -1).all(axis=1)
         if usable.any():
             self.judged[rounds[places[usable]]] = True
-            self.expected, self.allowed, self.size = np.zeros((3, *true.shape[1:], block.size))
+            self.expected, self.allowed, self.size = np.zeros((3, *true.shape[1:], len(log.values)))
             for by_round, found in ((self.expected, expected), (self.allowed, allowed), (self.size, size)):
-                by_round[..., rounds[places[usable]]] = np.moveaxis(known(found[usable]), 0, -1)
+                by_round[..., log.rows(rounds[places[usable]])] = np.moveaxis(known(found[usable]), 0, -1)
         for last, place in zip(lasts, np.searchsorted(places, lasts), strict=True):
             self._last[int(arms[last])] = _Entry(
                 error[place].copy(), blur[place].copy(), changes[last], log_kept[last], sizes[last]

@@ -134,15 +134,16 @@ class Certificate(Generic[A]):
         spread = self.det_error + TO_FLOAT
         return Interval(ratio * (1 - spread), ratio * (1 + spread)).log(self.exponent - shift)
 
-    def entries(self, name: str, computed: FloatArray) -> Interval:
-        """(entries) V, b, W or theta."""
-        s, t = self.measured.s, np.sqrt(self.measured.Y_diagonal)
+    def entries(self, name: str, computed: FloatArray, states: Any = slice(None)) -> Interval:
+        """(entries) V, b, W or theta, of those states."""
+        s, t = self.measured.s[:, states], np.sqrt(self.measured.Y_diagonal[:, states])
         left, right, error = {
             "V": (s[:, None], s, self.eta),
-            "b": (s, self._x, self.eta),
+            "b": (s, self._x[states], self.eta),
             "W": (t[:, None], t, self.omega),
             "theta": (t, 1, self.zeta),
         }[name]
+        error = error[states] if np.ndim(error) else error
         return Interval.around(computed, left * (right * (SAFETY * error)) + TO_FLOAT * abs(computed))
 
     def scores(self, estimate: FloatArray, variance: FloatArray, states: Any) -> tuple[Interval, Interval]:

@@ -70,6 +70,7 @@ class Comparison:
     sides: tuple[Num, Num] | None = None
     size: Num | None = None  # and the size of each entry, of which the allowance is a share
     tolerance: Any = None  # the largest such share, in each round or in all
+    rounds: NDArray[np.intp] | None = None  # those of the block that the last axis stands for, if not all
 
     def __bool__(self) -> bool:
         raise TypeError("a comparison may be undecided: read `holds` and `fails`")
@@ -95,10 +96,21 @@ class Comparison:
         """The rounds in which every entry holds, and those in which one fails."""
         if self.holds.all():
             return np.ones(rounds, bool), np.zeros(rounds, bool)
-        holds, fails = (
-            np.broadcast_to(x, (*x.shape[:-1], rounds)).reshape(-1, rounds) for x in (self.holds, self.fails)
-        )
-        return np.asarray(holds.all(axis=0)), np.asarray(fails.any(axis=0))
+        count = rounds if self.rounds is None else len(self.rounds)
+        holds, fails = (np.broadcast_to(x, (*x.shape[:-1], count)).reshape(-1, count) for x in (self.holds, self.fails))
+        return self.spread(holds.all(axis=0), rounds, True), self.spread(fails.any(axis=0), rounds, False)
+
+    def spread(self, values: Any, rounds: int, elsewhere: Any = np.nan) -> Any:
+        """Return a value for each of the block's rounds, from one for each that was compared."""
+        if self.rounds is None:
+            return values
+        found = np.full(rounds, elsewhere)
+        found[self.rounds] = values
+        return found
+
+    def compared(self, values: Any) -> Any:
+        """Return the values of the rounds that were compared, from one for each of the block's."""
+        return values if self.rounds is None else values[self.rounds]
 
 
 def middle(number: Num) -> Any:

@@ -45,11 +45,16 @@ def rounded_ratio(numerator: int, denominator: int) -> float:
 
 def nearest_floats(numbers: NDArray[Any]) -> FloatArray:
     """Exact numbers, each correctly rounded."""
-    if numbers.dtype == np.float64:
-        return numbers
+    if numbers.dtype.kind == "f":
+        return numbers.astype(np.float64, copy=False)
     return elementwise(
         lambda x: x if isinstance(x, float) else rounded_ratio(x.numerator, x.denominator), numbers
     ).astype(np.float64)
+
+
+def widened(numbers: NDArray[Any]) -> NDArray[Any]:
+    """Return the same exact numbers as float64 or objects."""
+    return numbers if numbers.dtype == object else nearest_floats(numbers)
 
 
 def in_groups(x: FloatArray) -> FloatArray:

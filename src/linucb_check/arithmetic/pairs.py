@@ -95,7 +95,7 @@ class Pairs:
 
     def lift(self, numbers: NDArray[Any]) -> Pair:
         hi = np.ascontiguousarray(nearest_floats(numbers))
-        if numbers.dtype == np.float64:
+        if numbers.dtype.kind == "f":
             return Pair(hi, np.zeros(hi.shape))
         rest = elementwise(lambda x, hi: _remainder(*Fraction(x).as_integer_ratio(), hi), numbers, hi)
         return Pair(hi, rest.astype(np.float64))

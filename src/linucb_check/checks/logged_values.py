@@ -1,5 +1,6 @@
 """Whether the audited code logged the true values, each entry within the tolerance of its own size."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,8 +25,10 @@ def _printing(q: Quantities, name: str) -> Any:
     """What each logged number may have lost in print. `rtol` replaces that too."""
     if q.settings.printed_digits is None or q.facts.tolerance.is_fixed:
         return None
-    values = nearest_floats(q.facts.batch.logged[name].values)
-    return np.moveaxis(printing_errors(values, q.settings.printed_digits)[q.rounds], 0, -1)
+    log = q.facts.batch.logged[name]
+    return np.moveaxis(
+        printing_errors(nearest_floats(log.values), q.settings.printed_digits)[log.rows(q.rounds)], 0, -1
+    )
 
 
 def _within(
@@ -104,7 +107,8 @@ def _held(q: Quantities) -> Indices:
 def _step(q: Quantities, name: str) -> Comparison:
     steps = q.facts.steps[name]
     value = q.lift(q.logged(name)[0])
-    expected, allowed, size = (q.lift(x[..., q.rounds]) for x in (steps.expected, steps.allowed, steps.size))
+    rows = q.facts.batch.logged[name].rows(q.rounds)
+    expected, allowed, size = (q.lift(x[..., rows]) for x in (steps.expected, steps.allowed, steps.size))
     return (abs(value - expected) <= allowed).between(value, expected, size, None)
 
 
@@ -115,14 +119,14 @@ def _after_another(name: str) -> Need:
 _logged_V = check("implementation", "logged_V", "the logged V is V_t", logged("V"))
 
 
-@_logged_V.claim(has_margin=True)
+@_logged_V.claim(is_sparse=True, has_margin=True)
 def logged_V(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true V"""
     true, rounding = q.source.of_states("V", _held(q)), partial(q.facts.replay.V_share, _held(q))
     return _by_share(q, "V", true, matrix_size(true), q.facts.tolerance, rounding, margin)
 
 
-@_logged_V.claim(needs=(_after_another("V"),), tightness=None)
+@_logged_V.claim(is_sparse=True, needs=(_after_another("V"),), tightness=None)
 def step_of_V(q: Quantities) -> Comparison:
     """the logged V and the one logged before it plus the update"""
     return _step(q, "V")
@@ -131,7 +135,7 @@ def step_of_V(q: Quantities) -> Comparison:
 _logged_b = check("implementation", "logged_b", "the logged b is b_t", logged("b"))
 
 
-@_logged_b.claim(has_margin=True)
+@_logged_b.claim(is_sparse=True, has_margin=True)
 def logged_b(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true b"""
     true, replay = q.source.of_states("b", _held(q)), q.facts.replay
@@ -139,13 +143,13 @@ def logged_b(q: Quantities, margin: float = MARGIN) -> Comparison:
     return _by_error(q, "b", true, size, q.facts.tolerance, lambda m: q.lift(replay.b_error(_held(q), m)), margin)
 
 
-@_logged_b.claim(needs=(_after_another("b"),), tightness=None)
+@_logged_b.claim(is_sparse=True, needs=(_after_another("b"),), tightness=None)
 def step_of_b(q: Quantities) -> Comparison:
     """the logged b and the one logged before it plus the update"""
     return _step(q, "b")
 
 
-@check("implementation", "logged_W", "the logged W is W_t", logged("W")).claim(has_margin=True)
+@check("implementation", "logged_W", "the logged W is W_t", logged("W")).claim(is_sparse=True, has_margin=True)
 def logged_W(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true W"""
     true, rounding = q.source.of_states("W", _held(q)), partial(q.facts.replay.error, "W", _held(q))
@@ -164,9 +168,10 @@ def broken_rounds(facts: Facts, id: str) -> dict[int, tuple[str, Any]]:
     found: dict[int, tuple[str, Any]] = {}
     for name in {"logged_det": ("logdet", "det"), "logged_beta": ("beta", "radius")}.get(id, [id[len("logged_") :]]):
         if (log := facts.batch.logged.get(name)) is not None:
-            values = log.values.reshape(facts.block.size, -1)
-            broken = (~finite(values) | (name == "det" and _impossible_det(values, facts))) & log.present[:, None]
-            found |= {int(t): (name, values[t][broken[t]][0]) for t in np.flatnonzero(broken.any(axis=1))}
+            rounds = np.flatnonzero(log.present)
+            values = log.at(rounds).reshape(len(rounds), math.prod(log.values.shape[1:]))
+            broken = ~finite(values) | (name == "det" and _impossible_det(values, facts))
+            found |= {int(rounds[i]): (name, values[i][broken[i]][0]) for i in np.flatnonzero(broken.any(axis=1))}
     return found
 
 
@@ -206,7 +211,9 @@ def logged_logdet(q: Quantities, margin: float = MARGIN) -> Comparison:
     return _by_error(q, "logdet", true, abs(true).maximum(1), tolerance, rounding, margin, q.lift(1))
 
 
-@check("implementation", "logged_theta", "the logged theta is θ̂_t", logged("theta")).claim(has_margin=True)
+@check("implementation", "logged_theta", "the logged theta is θ̂_t", logged("theta")).claim(
+    is_sparse=True, has_margin=True
+)
 def logged_theta(q: Quantities, margin: float = MARGIN) -> Comparison:
     """the logged and the true theta"""
     true, tolerance, of_floor = q.source.of_states("theta", _held(q)), q.facts.tolerance, None

@@ -45,7 +45,7 @@ class Quantities(Terms):
 
     def logged(self, name: str) -> tuple[Any, Flags]:
         """A logged field with the round last, and 1 in the place of each NaN or infinity; and where those are."""
-        values = np.moveaxis(self.facts.batch.logged[name].values[self.rounds], 0, -1)
+        values = np.moveaxis(self.facts.batch.logged[name].at(self.rounds), 0, -1)
         broken = ~finite(values)
         return np.ascontiguousarray(np.where(broken, 1, values) if broken.any() else values), broken
 

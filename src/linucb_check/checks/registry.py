@@ -41,6 +41,7 @@ class Claim:
     quick: Callable[[Any], Any] | None = None
     # `evaluate` takes a `margin` on the errors of sound learners. What fails, but not by the wide one, is undecided.
     has_margin: bool = False
+    is_sparse: bool = False  # it is costly, so it is evaluated only in the rounds that meet its needs
     without_slack: bool = False  # the theorem's own bound. Where only this fails, the check is excused
     is_settled: bool = False  # by conditions that have climbed the ladder already
     is_domain: bool = False  # where it fails a formula is undefined, and `text` says why

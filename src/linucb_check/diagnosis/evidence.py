@@ -102,7 +102,7 @@ def gather(trace: Run, failure: int, *, far: int = 0, first_index: int = 0) -> t
                 rows = low + np.flatnonzero(logged.present[low:high])
                 is_full = sum(int((kept_rows + start >= failure).sum()) for kept_rows, _ in seen[name]) >= 2 * limit
                 rows = rows[_probed(batch.start + rows, failure - 1, 0 if is_full else limit, stride)]
-                seen[name].append((batch.start + rows - start, logged.values[rows].astype(float)))
+                seen[name].append((batch.start + rows - start, logged.at(rows).astype(float)))
         if batch.start + len(batch) >= stop:
             break
     columns = {key: _join([part[key] for part in parts]) for key in parts[0]}

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 
+from linucb_check.arithmetic.floats import widened
 from linucb_check.diagnosis.case import Case
 from linucb_check.engine.findings import Cause, CheckResult
 from linucb_check.trace.batch import Numbers
@@ -37,8 +38,8 @@ def apparent_digits(trace: Run) -> int | None:
     This is a hint for a message, and decides no verdict.
     """
     batch = next(trace.batches())
-    fields = [batch.actions[:_SAMPLE, :10], batch.reward]
-    fields += [logged.values[logged.present] for logged in batch.logged.values()]
+    fields = [widened(batch.actions[:_SAMPLE, :10]), batch.reward]
+    fields += [logged.at(logged.present) for logged in batch.logged.values()]
     found = [digits for values in fields if (digits := _digits(values))]
     # Two decimals beside unrounded numbers are more likely a price than a rounding.
     fewest = 3 if _FULL in found else 2

@@ -13,7 +13,7 @@ from linucb_check.arithmetic.comparison import Bounds
 from linucb_check.arithmetic.cones import nearest_in_cone
 from linucb_check.arithmetic.elimination import symmetric_pivots
 from linucb_check.arithmetic.ellipsoid_peak import peak_from_factors
-from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.arithmetic.floats import FloatArray, widened
 from linucb_check.arithmetic.scalars import Objects, Scalars, elementwise
 from linucb_check.arithmetic.vector import BallField, Field
 from linucb_check.enclose.one_by_one import OneByOne, bits_for
@@ -162,7 +162,7 @@ class OneSetAtATime:
 
         def length(t: int, _: ActionSet) -> Any:
             state, batch = self._exact.state(int(self._block.states_before("fresh", t)[0])), self._block.batch
-            corners = batch.actions[t, 1 : batch.count[t]]
+            corners = widened(batch.actions[t, 1 : batch.count[t]])
             if not len(corners):  # a ball of radius 0
                 return fmpq(0)
             target = state.V * (self._exact.star(0) - state.theta)

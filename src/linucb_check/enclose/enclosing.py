@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.enclose.enclosures import Enclosures, freshnesses, state_names, states_used
+from linucb_check.enclose.enclosures import Enclosures, freshnesses, matrix_states, state_names, states_used
 from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated
 from linucb_check.enclose.in_batch import InBatch
 from linucb_check.enclose.in_stretches import ACCURATE, ONE_BY_ONE, PLAIN, Effort, InStretches, efforts_for, suits
@@ -77,7 +77,7 @@ class Enclosed:
     def __init__(self, fine: FineValues, identities: Sequence[Identity]) -> None:
         _keep_freed_memory()
         block, ladder = fine.block, fine.ladder
-        self.enclosures = Enclosures(len(block.rows), block.size)
+        self.enclosures = Enclosures(len(block.rows), block.size, matrix_states(block))
         self.is_eliminated = np.zeros(block.size, bool)  # whether each round has had a full Gauss–Jordan
         self.rung = np.zeros(block.size, np.intp)  # the finest that each round needed, as an index into RUNGS
         self.errors = {identity: np.full(block.size, np.inf) for identity in identities}
@@ -188,7 +188,8 @@ class Enclosed:
         for rounds in np.split(open_rounds, range(_SLICE, len(open_rounds), _SLICE)):
             states = states_used(block, rounds)
             for name in state_names(block):
-                enclosures.narrow_states(name, states, source.of_states(name, states).bounds())
+                if len(wanted := np.intersect1d(states, matrix_states(block).get(name, states))):
+                    enclosures.narrow_states(name, wanted, source.of_states(name, wanted).bounds())
             enclosures.narrow_rounds("squared_norm", rounds, source.of_rounds("squared_norm", rounds).bounds())
             if block.theta_star is not None:
                 enclosures.narrow_rounds("mean", rounds, source.of_rounds("mean", rounds).bounds())

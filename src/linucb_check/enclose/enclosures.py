@@ -49,6 +49,12 @@ def state_names(block: Block) -> list[StateValue]:
     return ["log_ratio", *error, *gain, *(name for name in LOGGED_ARRAYS if name in block.batch.logged)]
 
 
+def matrix_states(block: Block) -> dict[StateValue, Indices]:
+    """Return the states in which V and W are wanted, since a table of all would not fit in memory."""
+    names: tuple[StateValue, ...] = ("V", "W")
+    return {name: block.states_logging(name) for name in names if name in block.batch.logged}
+
+
 def freshnesses(block: Block) -> list[Freshness]:
     return ["fresh", "held"] if block.batched else ["fresh"]
 
@@ -72,8 +78,9 @@ class Enclosures:
     exact = False
     _restore: Restore | None = None
 
-    def __init__(self, states: int, rounds: int) -> None:
-        self._states, self._rounds, self._tables = states, rounds, dict[str, Interval]()
+    def __init__(self, states: int, rounds: int, kept: Mapping[StateValue, Indices] | None = None) -> None:
+        """`kept` lists the only states in which some values are wanted. In any other they are unknown."""
+        self._states, self._rounds, self._tables, self._kept = states, rounds, dict[str, Interval](), kept or {}
 
     def through(self, restore: Restore) -> "Enclosures":
         """These same tables, for a rung that works in other coordinates."""
@@ -92,7 +99,11 @@ class Enclosures:
         self._tables[name][..., index] = Interval(np.maximum(old.lo, found.lo), np.minimum(old.hi, found.hi))
 
     def narrow_states(self, name: StateValue, states: Indices, found: Interval) -> None:
-        self._narrow(name, self._states, states, found)
+        if (kept := self._kept.get(name)) is None:
+            self._narrow(name, self._states, states, found)
+        elif (is_kept := np.isin(states, kept)).any():
+            found = found if is_kept.all() else found[..., is_kept]
+            self._narrow(name, len(kept), np.searchsorted(kept, states[is_kept]), found)
 
     def narrow_rounds(self, name: RoundValue, rounds: Indices, found: Interval) -> None:
         self._narrow(name, self._rounds, rounds, found)
@@ -137,7 +148,9 @@ class Enclosures:
         return Vector(reals, Field()).bounds()
 
     def of_states(self, name: StateValue, states: Indices) -> Interval:
-        return self._tables[name].take(states)
+        if (kept := self._kept.get(name)) is None:
+            return self._tables[name].take(states)
+        return _or_unknown(self._tables[name].take(np.searchsorted(kept, states) % len(kept)), np.isin(states, kept))
 
     def of_rounds(self, name: RoundValue, rounds: Any) -> Interval:
         return self._tables[name][..., rounds]

@@ -22,8 +22,8 @@ _NARROW = 1e-7  # a round with an enclosure that is wider than this, for its siz
 
 
 def _lift(numbers: Numbers) -> Interval:
-    if numbers.dtype == np.float64:
-        return Interval.lift(numbers)
+    if numbers.dtype != object:
+        return Interval.lift(nearest_floats(numbers))
     return around_rounded(nearest_floats(numbers), numbers != 0)
 
 

@@ -17,7 +17,14 @@ from linucb_check.arithmetic.certificate import (
 from linucb_check.arithmetic.elimination import A, Batched
 from linucb_check.arithmetic.floats import SMALLEST, FloatArray, in_range
 from linucb_check.arithmetic.interval import Interval
-from linucb_check.enclose.enclosures import LOGGED_ARRAYS, Enclosures, StateValue, freshnesses, states_used
+from linucb_check.enclose.enclosures import (
+    LOGGED_ARRAYS,
+    Enclosures,
+    StateValue,
+    freshnesses,
+    matrix_states,
+    states_used,
+)
 from linucb_check.enclose.identities import Eliminated, Near
 from linucb_check.enclose.queries import Queries
 from linucb_check.model.block import Block
@@ -38,6 +45,7 @@ class InBatch(Generic[A]):
         self._distances: list[list[FloatArray]] = []
         wanted = (name for name in LOGGED_ARRAYS if every_array or name in block.batch.logged)
         self._logged: dict[StateValue, list[FloatArray]] = {name: [] for name in wanted}
+        self._kept = {} if every_array else matrix_states(block)
         self._next_forms: list[A] = []  # AᵀYA, for the A that leads on from each state
         parts = [self._measure(propose, *chunk) for chunk in rounded_grams(arithmetic, block, self._states)]
         measured = Measurements.joined(arithmetic, parts)
@@ -63,8 +71,11 @@ class InBatch(Generic[A]):
         computed = gram[:-1, :-1], gram[:-1, -1], proposal.inverse, proposal.theta
         for name, values in zip(LOGGED_ARRAYS, computed, strict=True):
             if name in self._logged:
-                self._logged[name].append(rough(values).copy())
+                self._logged[name].append(rough(values).compress(self._is_kept(name, states), axis=-1))
         return measured
+
+    def _is_kept(self, name: StateValue, states: Indices) -> Flags:
+        return np.isin(states, self._kept[name]) if name in self._kept else np.ones(len(states), bool)
 
     def _not_tiny(self, reward_squares: FloatArray) -> FloatArray:
         """(U) An x² that is not exactly 0 must be in range. One that has faded is raised, as any upper bound serves."""
@@ -107,8 +118,11 @@ class InBatch(Generic[A]):
         found: dict[StateValue, Interval] = {"log_ratio": proof.log_det(block.first_determinant)}
         if self._distances:
             found["squared_error"] = proof.squared_distance(*np.concatenate(self._distances, axis=-1))
-        found |= {name: proof.entries(name, np.concatenate(parts, axis=-1)) for name, parts in self._logged.items()}
         enclosures.take_states(block, self._states, found, self._certified)
+        for name, parts in self._logged.items():
+            kept = np.flatnonzero(self._is_kept(name, self._states))
+            entries = proof.entries(name, np.concatenate(parts, axis=-1), kept)
+            enclosures.take_states(block, self._states[kept], {name: entries}, self._certified[kept])
         if not block.is_plain:
             enclosures.take_gains(self._made, self._gains, self.certified_rounds)
         for freshness, queries in self._queries.items():

@@ -98,7 +98,7 @@ class OneByOne:
         return self._matrix(self.block.theta_star[lane][:, None])
 
     def _matrix(self, numbers: Numbers) -> Any:
-        if not self.exact and numbers.dtype == np.float64:  # a ball holds a float exactly
+        if not self.exact and numbers.dtype != object:  # a ball holds a float exactly
             return arb_mat(numbers.tolist())
         return self.field.matrix(rational_matrix(numbers))
 

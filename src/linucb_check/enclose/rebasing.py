@@ -13,7 +13,7 @@ import numpy as np
 
 from linucb_check.arithmetic import triangular
 from linucb_check.arithmetic.exact_maps import MATRIX_BITS, powers_of_two, rounded_images, shifted
-from linucb_check.arithmetic.floats import LARGEST, SMALLEST, FloatArray, in_range
+from linucb_check.arithmetic.floats import LARGEST, SMALLEST, FloatArray, in_range, widened
 from linucb_check.arithmetic.gram import Gram
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.enclose.enclosures import Enclosures, Restore
@@ -50,7 +50,7 @@ def rescaled(block: Block) -> Rebased:
     """In units that bring its numbers within the range of the float bounds. Itself if it is there, or none do."""
     if block.is_long or _is_in_range(block):
         return Rebased(block)
-    actions, star = distinct_actions(block.batch.actions), block.settings.theta_star
+    actions, star = widened(distinct_actions(block.batch.actions)), block.settings.theta_star
     anchors = [anchor.diagonal_bits() for anchor in set(block.exact_anchors)]
     sizes = [bits // 2 for diagonal in anchors for bits in diagonal] + _exponents([max(actions.max(), -actions.min())])
     if max(sizes) - min(sizes) > 2 * _HALF_RANGE:
@@ -89,7 +89,7 @@ def repays_whitening(block: Block, open_rounds: Indices) -> bool:
     is_cheaper = len(open_rounds) >= 32 * block.lanes and len(open_rounds) * block.d**3 >= 4 * (
         actions.size + block.rows.size
     )
-    is_possible = not block.is_long and actions.dtype == block.rows.dtype == np.float64
+    is_possible = not block.is_long and object not in (actions.dtype, block.rows.dtype)
     return is_cheaper and is_possible and block.d >= 4 and not block.batch.logged.keys() & {"V", "W", "b"}
 
 
@@ -116,7 +116,7 @@ def whitened(base: Rebased) -> Rebased | None:
     block = base.block
     if (found := _whitener(block)) is None:
         return None
-    (N, exponents, j), actions, star = found, distinct_actions(block.batch.actions), block.settings.theta_star
+    (N, exponents, j), actions, star = found, widened(distinct_actions(block.batch.actions)), block.settings.theta_star
     vectors = shifted(np.concatenate([actions.reshape(-1, block.d), block.rows[:, :-1]]), exponents)
     if vectors.dtype != np.float64 or (images := rounded_images(vectors.astype(float, copy=False), N)) is None:
         return None

@@ -108,7 +108,7 @@ class BlockAudit:
 
     def finer(self, claim: Claim) -> Iterator[Attempt]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
-        if claim.quick:
+        if claim.quick or claim.is_sparse:
             yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
         yield from self.narrower(with_balls=claim.long_sum)
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
@@ -121,7 +121,10 @@ class BlockAudit:
 
         def settle(attempt: Attempt, rounds: Indices) -> Flags:
             finer = attempt[1](rounds).slack.bounds()
-            slack.lo[rounds], slack.hi[rounds] = np.fmax(slack.lo[rounds], finer.lo), np.fmin(slack.hi[rounds], finer.hi)
+            slack.lo[rounds], slack.hi[rounds] = (
+                np.fmax(slack.lo[rounds], finer.lo),
+                np.fmin(slack.hi[rounds], finer.hi),
+            )
             self.enclosed.reached(attempt[0], rounds)
             return ~np.isin(rounds, widest())
 
@@ -133,6 +136,12 @@ class BlockAudit:
             return np.sort(order[~(np.cumsum(widths[order]) <= max(room, 0) / 2)])
 
         climb(self.narrower(with_balls=True), widest(), settle)
+
+    def _compare(self, claim: Claim, rounds: Flags) -> Comparison:
+        if not claim.is_sparse or rounds.all():
+            return (claim.quick or claim.evaluate)(self.q)
+        some = np.flatnonzero(rounds)
+        return replace(claim.evaluate(Quantities(self.facts, self.q.source, self.q.history, some)), rounds=some)
 
     def _decide(self, check: Check) -> Ruling | None:
         asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
@@ -148,7 +157,7 @@ class BlockAudit:
                     self.enclosed.refuted[claim.evaluate],
                 )
             else:
-                outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
+                outcome.comparisons[claim] = self._compare(claim, rounds)
                 holds, fails = outcome.comparisons[claim].by_round(self.block.size)
             if holds.all():
                 continue
@@ -156,7 +165,7 @@ class BlockAudit:
                 above_floor = len(self.facts.above_floor)
                 self._refine(check, claim, np.flatnonzero(rounds & ~holds & ~fails & ~outcome.fails), holds, fails)
                 if len(self.facts.above_floor) > above_floor:  # the report shows the tolerance that was applied
-                    outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
+                    outcome.comparisons[claim] = self._compare(claim, rounds)
             if claim.has_margin and self.facts.above_floor:
                 outcome.doubted |= self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
             if check.group == "input":

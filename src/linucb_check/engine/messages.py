@@ -38,7 +38,7 @@ def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quanti
         holds, fails = comparison.by_round(audit.block.size)
         if asked is None or not asked[index] or holds[index]:
             continue
-        if fails[index]:
+        if fails[index] and comparison.rounds is None:
             return claim, audit.q, comparison, index
         for _, quantities in audit.finer(claim):
             q = quantities(np.array([index]))

@@ -55,7 +55,7 @@ class _FirstState:
 
     def scores(self, actions: FloatArray, radius: FloatArray) -> FloatArray:
         """Return (K, rounds) for actions (rounds, K, d). The theorem's radius stays as it was."""
-        settings = self._settings
+        settings, actions = self._settings, nearest_floats(actions)
         if settings.initial_V is None and settings.initial_b is None:
             estimates, squares = 0.0, np.vecdot(actions, actions).T / self._anchors[0].floats[0, 0]
         else:
@@ -138,7 +138,8 @@ class Resolver:
                     return
         elif not self._shows_learning and name in self._first.values:
             rounds, first = rounds[:: -max(1, len(rounds) // _FEW)], self._first.values[name]
-            true, allowed = (x[..., rounds] if x.shape else x for x in (found.sides[1].bounds(), allowed))
+            columns = rounds if found.rounds is None else np.searchsorted(found.rounds, rounds)
+            true, allowed = (x[..., columns] if x.shape else x for x in (found.sides[1].bounds(), allowed))
             first = np.moveaxis(first[block.lane[rounds] % len(first)], 0, -1)
             is_of_state = name not in ("radius", "beta") or block.settings.radius_rule == "theorem"
             self._shows_learning = is_of_state and bool((abs(middle(true) - first) > allowed).any())
@@ -170,7 +171,10 @@ def _near_the_played(audit: BlockAudit, rounds: Indices, radius: FloatArray, all
     block, sets = audit.block, audit.facts.geometry.sets
     states, places = np.unique(block.states_before("held", rounds)[0], return_inverse=True)
     grams = rough_grams(block, states)[places]
-    W, played = rough_inverse(grams[:, :-1, :-1])[0], _actions(block)[rounds, block.batch.chosen[rounds]]
+    W, played = (
+        rough_inverse(grams[:, :-1, :-1])[0],
+        nearest_floats(_actions(block)[rounds, block.batch.chosen[rounds]]),
+    )
     theta, is_ball = np.vecdot(W, grams[:, -1:, :-1]), sets.are("ball")
     Q = np.array([np.eye(block.d) if is_ball[t] else nearest_floats(sets.data(np.array([t]))[0]) for t in rounds])
     inverse = rough_inverse(Q)[0]

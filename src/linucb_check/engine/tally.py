@@ -1,5 +1,6 @@
 """One check's outcomes, block after block, boiled down to its result."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,8 @@ class Tally:
             closeness = audit.enclosed.errors[claim.evaluate]
             self._error = max(self._error or 0.0, float(closeness.max()))
         elif claim in outcome.comparisons:
-            closeness = _closeness(outcome.comparisons[claim], claim)
+            comparison = outcome.comparisons[claim]
+            closeness = comparison.spread(_closeness(comparison, claim), audit.block.size)
             if closeness.ndim == 0:
                 return
             rounds = outcome.judged if not claim.needs else audit.meeting(self.check.needs + claim.needs)
@@ -108,10 +110,11 @@ class Tally:
                 self._sides = {name: float(x) for name, x in sides.items() if np.isfinite(x)}
 
     def _measure_tolerance(self, audit: BlockAudit, comparison: Comparison, rounds: Flags) -> None:
-        tolerance = np.broadcast_to(comparison.tolerance, rounds.shape)
+        tolerance = np.broadcast_to(comparison.spread(comparison.tolerance, len(rounds)), rounds.shape)
         self._tolerance = max(self._tolerance or 0.0, float(tolerance[rounds].max()))
         if comparison.size is not None and self._tolerance > CAP and not audit.facts.tolerance.is_fixed:
-            blurred = np.flatnonzero(rounds & (comparison.left <= comparison.size * CAP).by_round(len(rounds))[1])
+            within_cap = replace(comparison.left <= comparison.size * CAP, rounds=comparison.rounds)
+            blurred = np.flatnonzero(rounds & within_cap.by_round(len(rounds))[1])
             self._blurred += (audit.block.start + 1 + blurred[:1]).tolist()
             self._blurred_rounds += len(blurred)
 

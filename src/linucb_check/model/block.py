@@ -22,7 +22,6 @@ from linucb_check.trace.batch import Batch, Flags, Indices, Numbers
 from linucb_check.trace.settings import Settings
 
 _STATES = 1 << 16  # in a block, where a round makes many
-_LOGGED_CELLS = 1 << 22
 
 # The state that the lemmas use, or the one that the learner held: that of its last refresh.
 Freshness = Literal["fresh", "held"]
@@ -302,9 +301,7 @@ def _cut(batch: Batch, settings: Settings) -> Iterator[Batch]:
     """Where a round makes many states, a block gets fewer rounds."""
     fading = 0 if batch.discount is None else settings.lanes if settings.discount_arms == "all" else 1
     each = fading + (1 if batch.slate is None else batch.slate.shape[1])
-    has_matrices = "V" in batch.logged or "W" in batch.logged
-    most = min(_STATES, _LOGGED_CELLS // batch.actions.shape[-1] ** 2) if has_matrices else _STATES
-    if each <= 2 or (step := max(1, most // each)) >= len(batch):
+    if each <= 2 or (step := max(1, _STATES // each)) >= len(batch):
         return iter([batch])
     return (batch.part(first, first + step) for first in range(0, len(batch), step))
 

@@ -1,7 +1,7 @@
 """What was offered: the actions' norms and true means, enclosed in floats. These need no elimination."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -13,6 +13,7 @@ from linucb_check.trace.batch import ActionSet, Batch, Flags, Indices, Logged, N
 from linucb_check.trace.settings import Settings
 
 _CELLS = 1 << 19  # actions in a batch, once vertices are listed
+_WIDENED_CELLS = 1 << 16
 
 
 def is_short(numbers: Numbers) -> bool:
@@ -21,7 +22,7 @@ def is_short(numbers: Numbers) -> bool:
     def short(x: FloatArray) -> bool:
         return bool(abs(x).max() < 1024 and (np.rint(x * 256) == x * 256).all())
 
-    return numbers.dtype == np.float64 and short(numbers[:1]) and short(numbers)
+    return numbers.dtype.kind == "f" and short(numbers[:1]) and short(numbers)
 
 
 class Offers:
@@ -33,9 +34,15 @@ class Offers:
         self._actions = batch.actions[:1] if batch.actions.strides[0] == 0 else batch.actions
 
     @cached_property
-    def floats(self) -> FloatArray:
-        """(rounds, K, d), or (1, K, d) for a fixed set."""
-        return nearest_floats(self._actions)
+    def floats(self) -> Numbers:
+        """(rounds, K, d), or (1, K, d) for a fixed set. They stay float32 if they are, so widen what is taken."""
+        return nearest_floats(self._actions) if self._actions.dtype == object else self._actions
+
+    def _by_parts(self, actions: Numbers, reduce: Callable[[FloatArray], FloatArray]) -> FloatArray:
+        """Reduce each action in float64, and return (K, rounds). A part that is widened stays in the cache."""
+        step = len(actions) if actions.dtype == np.float64 else max(1, _WIDENED_CELLS // actions[0].size)
+        parts = [reduce(nearest_floats(actions[first : first + step])) for first in range(0, len(actions), step)]
+        return np.concatenate([part.T for part in parts], axis=1, out=np.empty(actions.shape[1::-1]))
 
     @cached_property
     def short(self) -> bool:
@@ -44,7 +51,9 @@ class Offers:
     @cached_property
     def _squares(self) -> FloatArray:
         distinct = self.floats[:, :1] if self.floats.strides[1] == 0 else self.floats
-        return np.einsum("nkd,nkd->nk", distinct, distinct).T.copy()
+        return self._by_parts(
+            distinct, lambda a: np.vecdot(a, a) if a.shape[2] > 32 else np.einsum("nkd,nkd->nk", a, a)
+        )
 
     @cached_property
     def covered(self) -> Flags:
@@ -87,9 +96,9 @@ class Offers:
         star = nearest_floats(self._star)
         star_squares = (star * star).sum(axis=1)
         if len(star) == 1:
-            means = np.ascontiguousarray((self.floats.reshape(-1, star.size) @ star[0]).reshape(len(self.floats), -1).T)
+            means = self._by_parts(self.floats, lambda a: (a.reshape(-1, star.size) @ star[0]).reshape(len(a), -1))
         else:
-            means = np.einsum("nkd,kd->nk", self.floats, star).T.copy()
+            means = self._by_parts(self.floats, lambda a: np.einsum("nkd,kd->nk", a, star))
         exact = is_short(self._star) and self.short
         scale = np.sqrt(star_squares)[:, None] * (0 if exact else gamma(star.shape[1] + 4, Floats.unit))
         error = np.sqrt(self._squares) * scale

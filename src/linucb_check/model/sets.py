@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.floats import FloatArray, nearest_floats
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats, widened
 from linucb_check.model.block import Block
 from linucb_check.trace.batch import ActionSet, Flags, Indices, Numbers
 
@@ -57,7 +57,7 @@ class SetsOnOffer:
     def as_logged(self, t: Any, index: Any) -> Numbers:
         """Actions without the intercept."""
         features = {"none": slice(None), "first": slice(1, None), "last": slice(-1)}[self._block.settings.intercept]
-        return self._block.batch.actions[t, index, features]
+        return widened(self._block.batch.actions[t, index, features])
 
 
 @lru_cache(maxsize=16)

@@ -117,7 +117,7 @@ def _errors(audit: BlockAudit, sample: Indices | None) -> Iterator[tuple[str, An
             if claim.tightness is not None:
                 asked = audit.meeting(checks[id].needs + claim.needs) if claim.needs else outcome.judged
                 assert asked is not None
-                tolerances.append(np.where(asked, comparison.tolerance, np.nan))
+                tolerances.append(np.where(asked, comparison.spread(comparison.tolerance, size), np.nan))
                 error = _relative_error(comparison, id.startswith("logged_"), sample, size)
                 # Finer arithmetic may have proved it.
                 errors.append(
@@ -139,8 +139,8 @@ def _relative_error(comparison: Comparison, logged: bool, sample: Indices | None
     assert comparison.sides is not None
     assert comparison.size is not None
     (value, true), size = (side.bounds() for side in comparison.sides), comparison.size.bounds().hi
-    if logged and sample is None:
-        return _largest(abs((true.lo + true.hi) * 0.5 - value.lo) / size)
+    if logged and (sample is None or comparison.rounds is not None):
+        return comparison.spread(_largest(abs((true.lo + true.hi) * 0.5 - value.lo) / size), rounds)
     error = _largest(np.maximum(comparison.left.bounds().lo, 0) / size) * np.ones(rounds)
     if logged:
         low, high, given, size = (x.take(sample, -1) if x.ndim else x for x in (true.lo, true.hi, value.lo, size))

@@ -25,7 +25,7 @@ def assemble(chunk: Chunk, layout: Layout, known_finite: bool = False) -> Batch:
             slate = np.column_stack([chosen, slate[:, 1:]])
         learned = learning(chunk, layout.settings, slate)
         logged = {
-            name: Logged(column.present, narrowed(column.filled(0)))
+            name: Logged(column.present, narrowed(column.values if name in ("V", "W") else column.filled(0)))
             for name, column in chunk.columns.items()
             if name in LOGGED_FIELDS and name != "scores"
         }

@@ -22,10 +22,26 @@ class ActionSet:
 
 @dataclass(frozen=True)
 class Logged:
-    """One logged field. Rounds without it hold zeros. Values may be NaN or infinite: that is a finding."""
+    """One logged field. Values may be NaN or infinite: that is a finding."""
 
     present: Flags  # (n,)
-    values: Numbers  # (n, ...); scores are (n, K), padded like the actions
+    # (n, ...), with zeros in the rounds without it; but V and W have only the rounds with them. Scores are (n, K),
+    # padded like the actions.
+    values: Numbers
+
+    def rows(self, rounds: Any) -> Any:
+        """Return the places in `values` of rounds that have the field."""
+        return rounds if len(self.values) == len(self.present) else np.cumsum(self.present)[rounds] - 1
+
+    def at(self, rounds: Any) -> Numbers:
+        return self.values[self.rows(rounds)]
+
+    def part(self, low: int, high: int) -> "Logged":
+        present = self.present[low:high]
+        return Logged(
+            present,
+            self.values[low:high] if len(self.values) == len(self.present) else self.at(low + np.flatnonzero(present)),
+        )
 
 
 @dataclass(frozen=True)
@@ -34,7 +50,8 @@ class Batch:
 
     start: int  # how many rounds came before
     # (n, K, d), perhaps a broadcast view: a fixed set has stride 0 on axis 0, a disjoint context on axis 1.
-    # A round with fewer than K actions repeats its action 0 in the rest.
+    # A round with fewer than K actions repeats its action 0 in the rest. With many features they may be float32,
+    # which `nearest_floats` widens.
     actions: Numbers
     count: Indices  # (n,) actions in each round
     chosen: Indices  # (n,) the action played, or the first of a slate
@@ -62,6 +79,6 @@ class Batch:
         return replace(
             self,
             start=self.start + low,
-            logged={name: Logged(log.present[low:high], log.values[low:high]) for name, log in self.logged.items()},
+            logged={name: log.part(low, high) for name, log in self.logged.items()},
             **{name: values[low:high] for name, values in by_round.items() if values is not None},
         )

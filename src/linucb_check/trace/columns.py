@@ -26,6 +26,7 @@ from linucb_check.trace.layout import Layout
 from linucb_check.trace.numbers import as_numbers, finite, flat_numbers, shown
 
 TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
+LEAST_IN_SINGLE = 48  # features, from which widening float32 offers costs a good part of their audit
 # What a field's numbers must be: the test, the type that they become, and the words for it.
 _RULES: dict[str, tuple[Callable[[Numbers], Any], str | None, str]] = {
     "chosen": (lambda x: (x >= 0) & (x < 2**31), "intp", "the index of an action, counted from 0"),
@@ -87,7 +88,10 @@ def checked_column(name: str, column: Column) -> Column:
 
 def _from_array(name: str, array: Numbers, shape: tuple[int, ...]) -> Column:
     count = _item_count(name, array.shape[1:], shape, 0)
-    return Column(np.full(len(array), count, np.intp), as_numbers(array).reshape(-1, *shape))
+    stays_single = name == "actions" and array.dtype == np.float32 and shape[0] >= LEAST_IN_SINGLE
+    return Column(
+        np.full(len(array), count, np.intp), (array if stays_single else as_numbers(array)).reshape(-1, *shape)
+    )
 
 
 def _item_count(name: str, found: tuple[int, ...], shape: tuple[int, ...], index: int) -> int:

@@ -17,7 +17,8 @@ from linucb_check.trace.numbers import shown, unwrapped
 from linucb_check.trace.settings import Settings, complete_settings
 
 BATCH_ROUNDS = 8192
-_ROUNDS_WITH_MATRICES = 4096  # the checks of a logged V or W hold dozens of copies of it
+_ROUNDS_WITH_MATRICES = 4096
+_MATRIX_CELLS = 2**21
 BATCH_ACTIONS = 2**20
 BATCH_CELLS = 2**22
 
@@ -29,7 +30,6 @@ class Layout:
     actions: Numbers | None  # offered in each round that names no offer of its own
     action_set: ActionSet | None  # likewise
     first_energies: tuple[Fraction, ...] = ()  # of an initial state: see `trace.initial`
-    in_small_batches: bool = False  # for a pass that only validates, and so can stay in the cache
 
     @property
     def width(self) -> int:
@@ -52,41 +52,45 @@ class Layout:
             raise InputError(f"an intercept cannot be added to the {action_set.kind}; only to a box or a polytope")
         return action_set
 
-    def capacity(self, own_actions: Any, played: Any, matrices: Any) -> Indices:
+    def capacity(self, own_actions: Any, played: Any) -> Indices:
         """How many rounds a batch may hold if it has a round like this one. Takes arrays too."""
         count = np.maximum(own_actions, self.standing_count)
         copied = (own_actions > 0) | (played & (self.actions is not None))  # else the offer is a broadcast view
-        cells = np.maximum(np.where(copied, count, 1) * self.features, matrices * self.width**2)
         # A block costs some d³ whatever its length, so wide rounds may take more memory.
-        most = np.where(matrices, BATCH_CELLS, BATCH_CELLS * np.clip(self.width // 32, 1, 8))
-        rounds = np.minimum(BATCH_ROUNDS, np.where(matrices, _ROUNDS_WITH_MATRICES, BATCH_ROUNDS))
-        most = np.where(self.in_small_batches, BATCH_CELLS // 16, most)
-        return np.maximum(1, np.minimum(np.minimum(BATCH_ACTIONS // count, most // cells), rounds))
+        most = BATCH_CELLS * min(max(self.width // 32, 1), 8) // (np.where(copied, count, 1) * self.features)
+        return np.maximum(1, np.minimum(np.minimum(BATCH_ACTIONS // count, most), BATCH_ROUNDS))
+
+    @property
+    def matrix_capacity(self) -> int:
+        """How many rounds of a batch may log V or W. Their checks hold dozens of copies of each."""
+        return max(1, min(_ROUNDS_WITH_MATRICES, _MATRIX_CELLS // self.width**2))
 
     def recut(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """The same rounds in the longest chunks that fit a batch, wherever the reader happened to cut them."""
         waiting: list[Chunk] = []
-        size, room = 0, BATCH_ROUNDS  # of the waiting rounds
+        size, room, matrices = 0, BATCH_ROUNDS, 0  # of the waiting rounds
         for chunk in chunks:
             low = 0
             while low < chunk.size:
                 part = chunk.part(low, min(chunk.size, low + room - size))
                 taken, room = self._fitting(part, size, room)
-                if taken:
+                counts = matrices + np.cumsum((part.has("V") | part.has("W"))[:taken])
+                if taken := int(np.count_nonzero(counts <= self.matrix_capacity)):
+                    matrices = counts[taken - 1]
                     waiting.append(part.part(0, taken))
                 size, low = size + taken, low + taken
                 if size == room or low < chunk.size:
                     yield joined(waiting)
-                    waiting, size, room = [], 0, BATCH_ROUNDS
+                    waiting, size, room, matrices = [], 0, BATCH_ROUNDS, 0
         if waiting:
             yield joined(waiting)
 
     def _fitting(self, chunk: Chunk, size: int, room: int) -> tuple[int, int]:
         """How many of the rounds can join a batch that has `size` of `room`, and its room then."""
-        own, played, matrices = chunk.lengths("actions"), chunk.has("action"), chunk.has("V") | chunk.has("W")
-        if self.capacity(own.max(), played.any(), matrices.any()) >= room:
+        own, played = chunk.lengths("actions"), chunk.has("action")
+        if self.capacity(own.max(), played.any()) >= room:
             return chunk.size, room
-        rooms = np.minimum.accumulate(np.minimum(room, self.capacity(own, played, matrices)))
+        rooms = np.minimum.accumulate(np.minimum(room, self.capacity(own, played)))
         taken = int(np.count_nonzero(size + np.arange(chunk.size) < rooms))
         return taken, int(rooms[taken - 1]) if taken else room
 

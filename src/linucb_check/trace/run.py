@@ -7,6 +7,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from linucb_check.errors import InputError
 from linucb_check.system.files import input_error
 from linucb_check.trace.assembly import assemble
@@ -78,8 +80,7 @@ class Run:
             with located(0, None if source.first_line is None else [source.first_line]):
                 self.layout: Layout = make_layout(self._given, source.first_round)
         if isinstance(source, Arrays):
-            # Widening large float32 arrays costs more than validating them.
-            for _ in self._pass(in_small_batches=source.single_precision and self.features > 32):
+            for _ in self._pass():
                 pass
 
     @property
@@ -137,7 +138,7 @@ class Run:
 
     def chunks(self) -> Iterator[Chunk]:
         """The same rounds, with their fields as they were logged."""
-        return (chunk for chunk, _ in self._pass())
+        return (_widened(chunk) for chunk, _ in self._pass())
 
     def head(self, rounds: int) -> Self:
         """The first rounds, in memory."""
@@ -165,7 +166,7 @@ class Run:
                 file.require_unchanged()
         return file.sha256
 
-    def _pass(self, in_small_batches: bool = False) -> Iterator[tuple[Chunk, Batch]]:
+    def _pass(self) -> Iterator[tuple[Chunk, Batch]]:
         file = self._source.file
         if file is not None and file.sha256 and (self._cache is None or all(map(Path.exists, file.paths))):
             with named(self._label):
@@ -174,8 +175,7 @@ class Run:
             yield from self._cache
             return
         known_finite = self._rounds is not None and file is None
-        layout = replace(self.layout, in_small_batches=in_small_batches)
-        cache, fits, cells, rounds = [], not in_small_batches, 0, 0
+        layout, cache, fits, cells, rounds = self.layout, [], True, 0, 0
         with named(self._label):
             for chunk in layout.recut(self._source.chunks(layout)):
                 batch = assemble(chunk, self.layout, known_finite)
@@ -216,3 +216,10 @@ def _first(chunks: Iterable[Chunk], rounds: int) -> Iterator[Chunk]:
             yield chunk.part(0, rounds - chunk.start)
             return
         yield chunk
+
+
+def _widened(chunk: Chunk) -> Chunk:
+    """Return it with float32 offers as float64, which is what every writer takes."""
+    if (offers := chunk.columns.get("actions")) is None or offers.values.dtype != np.float32:
+        return chunk
+    return replace(chunk, columns={**chunk.columns, "actions": replace(offers, values=offers.values.astype(float))})

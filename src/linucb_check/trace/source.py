@@ -76,7 +76,8 @@ class Source(ABC):
         """The rounds in a batch, if all are like the first. Chunks of that size need no copying."""
         first = self.first_round
         own = (first.get("actions") or (0,))[0]
-        return int(layout.capacity(own, "action" in first, "V" in first or "W" in first))
+        rounds = int(layout.capacity(own, "action" in first))
+        return min(rounds, layout.matrix_capacity) if "V" in first or "W" in first else rounds
 
 
 def common_length(lengths: Mapping[str, int]) -> int:

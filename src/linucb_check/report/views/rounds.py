@@ -13,6 +13,7 @@ import pyarrow.parquet
 
 from linucb_check.arithmetic.comparison import Comparison, Num
 from linucb_check.arithmetic.floats import nearest_floats
+from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks import Check, Claim, registered
 from linucb_check.checks.logged_values import broken_rounds
 from linucb_check.checks.registry import DELTA, RADIUS, STAR
@@ -91,14 +92,19 @@ def _check_columns(audit: BlockAudit, check: Check) -> Columns:
         return _ends(
             f"{check.id}_margin", reduce(lambda x, y: x.minimum(y), margins) if margins else None, judged, size
         )
-    errors = [sides.left.largest().maximum(0).where(asked, 0) for sides, asked in compared.values()]
+    errors = [_largest_error(sides, size).where(asked, 0) for sides, asked in compared.values()]
     columns = _ends(f"{check.id}_error", reduce(lambda x, y: x.maximum(y), errors) if errors else None, judged, size)
     tolerance = np.full(size, np.nan)
     for sides, asked in compared.values():
-        tolerance = np.fmax(tolerance, np.where(asked, sides.tolerance, np.nan))
+        tolerance = np.fmax(tolerance, np.where(asked, sides.spread(sides.tolerance, size), np.nan))
     for ends in columns.values():
         ends[list(broken_rounds(audit.facts, check.id))] = np.inf
     return columns | {f"{check.id}_tolerance": tolerance}
+
+
+def _largest_error(sides: Comparison, rounds: int) -> Num:
+    error = sides.left.largest().maximum(0).bounds()
+    return Interval(sides.spread(error.lo, rounds, 0.0), sides.spread(error.hi, rounds, 0.0))
 
 
 def _quantities(report: Result) -> Iterator[str]:

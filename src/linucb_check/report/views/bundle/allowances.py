@@ -27,24 +27,22 @@ def _by_round(allowed: Num, shape: tuple[int, ...], rounds: int) -> FloatArray:
 
 
 def _fields(audit: BlockAudit) -> Iterator[tuple[str, Any, FloatArray]]:
-    """Each with the rounds in which it was applied."""
+    """Yield each field, the rounds in which it was judged, and a row of allowed errors for each of those."""
     size, q = audit.block.size, audit.q
     for id, outcome in audit.outcomes.items():
         for claim, sides in outcome.comparisons.items():
             if name := FIELDS.get(claim.evaluate):
-                allowed = _by_round(sides.right, sides.holds.shape, size)
-                # A determinant is compared by its logarithm, and the verifier compares the ratio.
                 rounds = audit.meeting(audit.checks.all[id].needs + claim.needs)
+                asked = sides.compared(rounds)
+                allowed = _by_round(sides.right, sides.holds.shape, len(asked))[asked]
+                # A determinant is compared by its logarithm, and the verifier compares the ratio.
                 yield name, rounds, np.expm1(allowed) if name == "det" else allowed
     if "choice" in audit.outcomes:
         each = score_tolerances(q, scores.sizes(q), margin_applied(q, "choice"))
-        yield "choice", audit.outcomes["choice"].judged, _by_round(each, each.shape, size)
+        yield "choice", (judged := audit.outcomes["choice"].judged), _by_round(each, each.shape, size)[judged]
     if "radius" in audit.outcomes and q.settings.radius_rule == "logged":
-        yield (
-            "radius_share",
-            audit.outcomes["radius"].judged,
-            logged_radius_share(q, margin_applied(q, "logged radius")),
-        )
+        judged = audit.outcomes["radius"].judged
+        yield "radius_share", judged, logged_radius_share(q, margin_applied(q, "logged radius"))[judged]
 
 
 def write_allowances(report: Result, file: IO[bytes], progress: Callable[[int], None] | None) -> None:
@@ -54,7 +52,7 @@ def write_allowances(report: Result, file: IO[bytes], progress: Callable[[int], 
     def append(audit: BlockAudit) -> None:
         lines: list[dict[str, Any]] = [{} for _ in range(audit.block.size)]
         for name, rounds, allowed in _fields(audit):
-            for index, row in zip(np.flatnonzero(rounds).tolist(), allowed[rounds].tolist(), strict=True):
+            for index, row in zip(np.flatnonzero(rounds).tolist(), allowed.tolist(), strict=True):
                 lines[index][name] = row
         file.write(msgspec.json.Encoder().encode_lines(lines))
         if progress:

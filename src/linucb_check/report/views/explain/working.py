@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from linucb_check.arithmetic.comparison import Num
+from linucb_check.arithmetic.floats import widened
 from linucb_check.checks.registry import DELTA, EVERY_OFFER, OFFER, RADIUS, STAR, Need
 from linucb_check.enclose.enclosures import LOGGED_ARRAYS
 from linucb_check.report.views.explain.notation import aligned, matrix, number, vector
@@ -65,7 +66,7 @@ class Working:
 
     def _logged(self, name: str) -> Any:
         log = self.batch.logged.get(name)
-        return log.values[self.index] if log is not None and log.present[self.index] else None
+        return log.at(self.index) if log is not None and log.present[self.index] else None
 
     def _arm(self, k: int) -> str:
         labels = self.trace.arm_labels
@@ -125,7 +126,7 @@ class Working:
         count, chosen, has_set = self.batch.count[index], self.batch.chosen[index], self.facts.has_set[index]
         listed = list(range(count)) if self.batch.offered[index] else [chosen]
         listed = [k for k in listed if self.batch.available is None or self.batch.available[index, k]]
-        actions = [vector(self.batch.actions[index, k], self.size) for k in listed]
+        actions = [vector(widened(self.batch.actions[index, k]), self.size) for k in listed]
         names = [("A_t" if k == 0 else f"vertex {k - 1}") if has_set else self._arm(k) for k in listed]
         names = names if self.batch.offered[index] or self.block.settings.has_arms else ["A_t"]
         columns = {"action": names, **({"a": actions} if max(map(len, actions)) <= 30 else {})}
@@ -157,7 +158,7 @@ class Working:
     def _played(self) -> list[str]:
         q, rewards, rows = self.q, np.atleast_1d(self.batch.reward[self.index]), []
         for place, k in enumerate(self.played):
-            rows += [["A_t", "the action played", vector(self.batch.actions[self.index, k], self.size)]]
+            rows += [["A_t", "the action played", vector(widened(self.batch.actions[self.index, k]), self.size)]]
             rows += [["X_t", "its reward", number(rewards[place])]]
             if self.batch.weight is not None:
                 rows += [["w_t", "its weight", number(np.atleast_1d(self.batch.weight[self.index])[place])]]
