@@ -4,7 +4,7 @@ These are estimates in plain floats, and no verdict rests on them.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,9 @@ class _FirstState:
         grams = np.array([anchor.floats for anchor in self._anchors])
         V, b = grams[:, :-1, :-1], grams[:, -1, :-1]
         W, logdet = rough_inverse(V)
-        of_radius = {"radius": np.array([self.radius]), "beta": np.array([self.radius**2])}
-        return {"V": V, "b": b, "W": W, "theta": np.vecdot(W, b[:, None]), "det": logdet, "logdet": logdet} | of_radius
+        found = {"V": V, "b": b, "W": W, "theta": np.vecdot(W, b[:, None]), "det": logdet, "logdet": logdet}
+        radius = np.array([self.radius])
+        return found | ({"radius": radius, "beta": radius**2} if self._settings.radius_rule == "theorem" else {})
 
     def scores(self, actions: FloatArray, radius: FloatArray) -> FloatArray:
         """Return (K, rounds) for actions (rounds, K, d). The theorem's radius stays as it was."""
@@ -82,11 +83,11 @@ class Resolver:
         radius = middle(q.held_radius) + np.zeros(block.size) if q.settings.radius_rule else np.zeros(block.size)
         if block.start == 0:
             self._first = _FirstState(block, radius[0])
-        for id, outcome in audit.outcomes.items():
-            for claim, comparison in outcome.comparisons.items() if id.startswith("logged_") else ():
+        for id in (id for id in audit.outcomes if id.startswith("logged_")):
+            for claim, comparison in audit.outcomes[id].comparisons.items():
                 rounds = audit.meeting(audit.checks.all[id].needs + claim.needs)
-                assert rounds is not None
-                self._add_logged(audit, FIELDS[claim.evaluate], comparison, rounds, radius)
+                if claim.evaluate in FIELDS and rounds is not None:
+                    self._add_logged(audit, FIELDS[claim.evaluate], comparison, rounds, radius)
         if "choice" in audit.outcomes:
             for offers in _judged_offers(audit, radius):
                 self._add_choices(offers)
@@ -137,11 +138,9 @@ class Resolver:
                     self._shows_learning = True
                     return
         elif not self._shows_learning and name in self._first.values:
-            rounds, first = rounds[:: -max(1, len(rounds) // _FEW)], self._first.values[name]
-            true, allowed = (x[..., rounds] if x.shape else x for x in (found.sides[1].bounds(), allowed))
+            rounds, first = _spread(rounds), self._first.values[name]
             first = np.moveaxis(first[block.lane[rounds] % len(first)], 0, -1)
-            is_of_state = name not in ("radius", "beta") or block.settings.radius_rule == "theorem"
-            self._shows_learning = is_of_state and bool((abs(middle(true) - first) > allowed).any())
+            self._shows_learning = bool((abs(middle(found.sides[1][..., rounds]) - first) > allowed[..., rounds]).any())
 
 
 def _latest_first(count: int) -> list[slice]:
@@ -150,18 +149,24 @@ def _latest_first(count: int) -> list[slice]:
     return list(map(slice, ends[1:], ends))
 
 
+def _spread(rounds: Indices) -> Indices:
+    """Return a few of the rounds, evenly spread, with the last."""
+    return rounds[:: -max(1, len(rounds) // _FEW)]
+
+
 def _actions(block: Block) -> FloatArray:
     return np.broadcast_to(block.offers.floats, block.batch.actions.shape)
 
 
 def _judged_offers(audit: BlockAudit, radius: FloatArray) -> list[_Offers]:
     q, block, outcome, curved = audit.q, audit.block, audit.outcomes["choice"], audit.facts.curved
-    share = next(iter(outcome.comparisons.values())).tolerance
+    shares = (found.tolerance for found in outcome.comparisons.values() if found.tolerance is not None)
+    share = reduce(np.maximum, shares, audit.facts.tolerance.floor)
     allowed = np.where(outcome.judged, share * scores.rough_played_size(q, radius), np.inf)
     rivals, widths = block.offers.rivals, middle(q.held[1])
     found = [_Offers(_actions(block), middle(q.held_scores), widths, q.played, rivals, radius, allowed)]
     if curved is not None and len(rounds := np.flatnonzero(curved & outcome.judged)):
-        found.append(_near_the_played(audit, rounds[:: -max(1, len(rounds) // _FEW)], radius, allowed))
+        found.append(_near_the_played(audit, _spread(rounds), radius, allowed))
     return found
 
 

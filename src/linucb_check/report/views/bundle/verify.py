@@ -173,7 +173,7 @@ def determinant(V: list[list[int]], last: int = 1) -> int:
 
 
 class Arm:
-    """One state of a d×d model. `sums` has V, b, and what sizes are made of: Σw·A_i², Σw·|X||A_i|, Σw·X² and Σw."""
+    """One state of a d×d model. `sums` has V, b, Σw·A_i², Σw·|X||A_i|, Σw·X²; and of updates alone, Σw·X², Σw."""
 
     def __init__(self, d: int, sums: list[int], scale: int) -> None:
         self.sums, self.scale, self.kept = sums, scale, Fraction(1)  # `kept` is the product of the discounts
@@ -182,7 +182,7 @@ class Arm:
         demand(sign == 1 and min(products) > 0, "V is not positive definite")
         self.det, self.theta = sign * products[-1], [dot(row, self.b) for row in self.W]  # θ̂ is over det
         self.D = Fraction(self.det, scale**d)
-        self.sizes = self.peaks = [real(x, scale) for x in sums[d * d + d :]]
+        self.sizes = self.ever = [real(x, scale) for x in sums[d * d + d :]]  # `ever` keeps what has left the window
         WV = [dot(w, v) - self.det * (i == j) for i, w in enumerate(self.W) for j, v in enumerate(self.V)]  # V = Vᵀ
         self.holds = {"pivots": all(products), "inverse": not any(WV), "determinant": self.det == determinant(self.V)}
 
@@ -294,7 +294,7 @@ class Audit:
         V, b = (V * s["arms"])[k * d * d :], (s.get("initial_b", [0] * d) * s["arms"])[k * d : k * d + d]
         V = [(Fraction(V[i * d + j]) + Fraction(V[j * d + i])) / 2 for i in range(d) for j in range(d)]
         arm, squares = Arm(d, *whole(V + b)), [x - s.get("lam", 0) for x in V[:: d + 1]]
-        return Arm(d, *whole([*V, *b, *squares, *map(abs, b), Fraction(dot(arm.theta, arm.b), arm.det * arm.scale), 0]))
+        return Arm(d, *whole([*V, *b, *squares, *map(abs, b), Fraction(dot(arm.theta, b), arm.det), 0, 0]))
 
     def read_offer(self, row: Json) -> None:
         """`offer` has the available actions by index, over `scale`. Unless `is_whole`, only the played one is known."""
@@ -425,7 +425,8 @@ class Audit:
     def within(self, name: str, error: Real, size: Real, given: float, base: Real | None = None) -> float:
         """Whether the error is within the `given` allowance, or the floor's share of `base`. Never above the cap."""
         floor, cap = self.tolerance(name)
-        least, most, allowed = real(floor) * (base if base and floor < cap else size), real(cap) * size, real(given)
+        least, allowed = real(floor) * (base or size), real(given)
+        most, size = least.max(real(cap) * size), size.max(base or size)
         # The bundle rounds its sizes up. Digits lost in print may explain more than the cap, which is left OPEN.
         demand(32 * allowed.low <= 33 * most.high or self.printing, "an allowance is above the cap")
         if name and size.low > 0 and error.low * Real.unit > self.errors[name].high * size.high:
@@ -437,8 +438,8 @@ class Audit:
         played, row, radius, given = self.played, self.row, self.held_radius, self.given
 
         def size(k: int) -> Real:
-            *_, squares, weight = self.held[k % len(self.held)].sizes  # Σw·X² and Σw
-            typical = (squares / (weight if weight.high else real(1))).sqrt()  # a reward; less for a short action
+            *_, squares, own, weight = self.held[k % len(self.held)].sizes
+            typical = (own / (weight if weight.high else real(1))).sqrt()  # a reward; less for a short action
             return abs(estimates[k]).max(typical.min(widths[k] * squares.sqrt())) + radius * widths[k]
 
         def reaches(a: int, k: int, name: str) -> float:  # two scores meet, and each brings half of the allowance
@@ -510,7 +511,7 @@ class Audit:
             (*a, y), scale = whole([*self.offer[k], exact(x or 0) * self.scale])
             term = [p * q for p in a for q in a] + [y * p for p in a] + [p * p for p in a] + [abs(y * p) for p in a]
             scale = (scale * self.scale) ** 2
-            self.due[t + int(delay)] += [(k % len(self.arms), w, a, [*term, y * y, scale], scale)] if w else []
+            self.due[t + int(delay)] += [(k % len(self.arms), w, a, [*term, y * y, y * y, scale], scale)] if w else []
             self.now |= {"reward": real(x or 0), "weight": real(w)}
             if forgets or is_slate or w != 1 or delay or s["weight"] != 1 or s["delay"]:
                 self.ruled_out |= {"regret_bound", "final_bound"}
@@ -522,7 +523,7 @@ class Audit:
         fading = range(len(self.arms)) if s["discount_arms"] == "all" else {k % len(self.arms) for k in self.played}
         for k in fading if keep < 1 else []:
             ridge = [self.lam * (i == j and not s["discount_lam"]) for i in range(d) for j in range(d)]
-            self.change(k, keep, 1 - keep, *whole(ridge + [0] * (3 * d + 2)))
+            self.change(k, keep, 1 - keep, *whole(ridge + [0] * (3 * d + 3)))
         for k, w, a, term, scale in self.due[t]:
             old, new = self.arms[k], self.change(k, 1, w, term, scale)
             gain = Fraction(w * form(old.W, a) * old.scale, old.det * scale)  # w·u
@@ -539,9 +540,7 @@ class Audit:
         s, d, old = self.settings, self.d, self.arms[k]
         (p, q), scale = whole([Fraction(keep, old.scale), Fraction(weight, scale)])
         new = self.arms[k] = Arm(d, [p * x + q * y for x, y in zip(old.sums, term, strict=True)], scale)
-        if "window" in s:  # code that subtracts keeps the rounding of its fullest sums
-            new.peaks = list(map(Real.max, old.peaks, new.sizes))
-            new.sizes = [size.max(peak * real(1, 16)) for size, peak in zip(new.sizes, new.peaks, strict=True)]
+        new.ever = [*map(add, old.ever, map(sub, new.sizes, old.sizes))] if weight > 0 and "window" in s else old.ever
         new.kept, self.made = old.kept * keep, [*self.made, new]
         return new
 
@@ -570,7 +569,7 @@ class Audit:
     def check_logged(self, name: str) -> float:
         """The logged radius, or a part of the played arm's logged state. NaN or infinity is a violation."""
         k, d, logged, radius = self.played[0] % len(self.arms), self.d, flat(self.row[name]), self.held_radius
-        arm, one = self.held[k], real(1)
+        arm, one, (floor, cap) = self.held[k], real(1), self.tolerance(name)
         if any(x - x != 0 or (name == "det" and x <= 0) for x in logged):
             return OPEN if logged == [0] and self.printing else FAILS
         if name == "det":
@@ -578,17 +577,22 @@ class Audit:
         if name in ("logdet", "radius", "beta"):
             true = real(arm.D).log() if name == "logdet" else radius * radius if name == "beta" else radius
             size, base = (abs(true).max(one), one) if name == "logdet" else (true, true)
-            return self.within(name, abs(real(*logged) - true), size, self.given[name][0], base)
+            return self.within(name, abs(real(*logged) - true), size, *self.given[name], base if floor < cap else size)
         numbers = {"V": flat(arm.V), "b": arm.b, "W": [x * arm.scale for x in flat(arm.W)], "theta": arm.theta}[name]
         bottom, (tops, scale) = arm.scale if name in ("V", "b") else arm.det, whole(logged)
         errors = [real(x * bottom - y * scale, bottom * scale) for x, y in zip(tops, numbers, strict=True)]
         roots = [real(x, bottom).sqrt() for x in numbers[:: d + 1]] if name in ("V", "W") else []
         sizes = bases = [p * q for p in roots for q in roots] or arm.sizes[d : 2 * d]
+        V, norm, (*ever, X2, weight) = [real(x[i], arm.scale) for i, x in enumerate(arm.V)], arm.sizes[-3], arm.ever
         if name == "theta":  # √(ΣX²·ΣA_i²)/V_ii. A feature that has always been 0 is sized as if ΣA_i² were V_ii
-            bases, sizes = [real(abs(x), bottom) for x in numbers], []
-            for i, squares in enumerate(arm.sizes[:d]):
-                V_ii = real(arm.V[i][i] - arm.sums[d * d + d + i], arm.scale) + squares
-                sizes += [bases[i].max((arm.sizes[-2] * (squares if squares.low > 0 else V_ii)).sqrt() / V_ii)]
+            sizes = [(norm * (x if x.low > 0 else v)).sqrt() / v for x, v in zip(arm.sizes, V, strict=False)]
+            sizes = [size.max(real(abs(x), bottom)) for size, x in zip(sizes, numbers, strict=True)]
+            filled = one if "initial_V" in self.settings else reduce(Real.max, map(truediv, arm.sizes, V), ZERO)
+            lift = real(FLOOR["float64"] / floor if 0 < floor < cap else 0)  # for a feature that is all but empty
+            bases = [size.max(lift * (norm * filled / v).sqrt()) for size, v in zip(sizes, V, strict=True)]
+        if not roots and weight.low > 0:  # an entry of which a window holds nothing is sized as one ordinary update
+            one_each = [(X2 * ever[i].max(ZERO)).sqrt() / weight / (one if name == "b" else V[i]) for i in range(d)]
+            sizes = [size if size.low > 0 else other for size, other in zip(sizes, one_each, strict=True)]
         truth = min(self.within(name, *x) for x in zip(map(abs, errors), sizes, self.given[name], bases, strict=True))
         return min(truth, *self.check_step(name, k, errors, sizes, truth)) if name in ("V", "b") else truth
 
@@ -634,6 +638,12 @@ class Audit:
         for shortfalls, bonuses, first in self.windows.values():  # accepted shortfalls must not add up
             if (truth := shortfalls * real(100) <= bonuses) != HOLDS:
                 self.found["choice"].setdefault("open" if truth else "undecided", [first, 0])
+        counts = {"judged": self.verdict("choice")["rounds_judged"], "decisive": self.verdict("~")["rounds_failing"]}
+        (judged, decisive), said, misses = counts.values(), report["checks"]["choice"], len(self.not_maximal)
+        if misses > 5 and (
+            not decisive or (said["verdict"] == "undecided" and 20 * misses > judged)
+        ):  # nor be the rule
+            self.found["choice"]["undecided"] = [said["first_round"] or self.not_maximal[0], 0]
         left = {name: x["open"][0] for name, x in self.found.items() if "open" in x and name not in self.ruled_out}
         yield OPEN if left else HOLDS, f"an equality, or numbers too close to part, in these first rounds: {left}"
         doubt = OPEN if left else BEYOND if is_coarse or self.compact else FAILS  # what a difference then shows
@@ -645,7 +655,6 @@ class Audit:
             said = report["checks"][FIELDS.get(name, "logged_" + name)]
             is_told = said["verdict"] != "proved" or error.low * 32 <= real(said["tolerance"] or 0).high * 33
             yield is_told, f"an error of {error} passed in {name}, which is more than the report's tolerance"
-        counts = {"judged": self.verdict("choice")["rounds_judged"], "decisive": self.verdict("~")["rounds_failing"]}
         yield report["choices"] | counts == report["choices"] or doubt, f"the choices are {counts}"
         yield report["status"] == self.status() or doubt, f"the status should be {self.status()}"
         yield report["rounds"] == self.t, f"there are {self.t} rounds"
