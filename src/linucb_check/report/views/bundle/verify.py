@@ -639,11 +639,10 @@ class Audit:
             if (truth := shortfalls * real(100) <= bonuses) != HOLDS:
                 self.found["choice"].setdefault("open" if truth else "undecided", [first, 0])
         counts = {"judged": self.verdict("choice")["rounds_judged"], "decisive": self.verdict("~")["rounds_failing"]}
-        (judged, decisive), said, misses = counts.values(), report["checks"]["choice"], len(self.not_maximal)
-        if misses > 5 and (
-            not decisive or (said["verdict"] == "undecided" and 20 * misses > judged)
-        ):  # nor be the rule
-            self.found["choice"]["undecided"] = [said["first_round"] or self.not_maximal[0], 0]
+        said, misses = report["checks"]["choice"], self.not_maximal  # nor may they be the rule, if sound code's are not
+        is_rule = said["verdict"] == "undecided" and 20 * len(misses) > counts["judged"]
+        if misses[5:] and (is_rule or not counts["decisive"]):
+            self.found["choice"]["undecided"] = [said["first_round"] if said["first_round"] in misses else misses[0], 0]
         left = {name: x["open"][0] for name, x in self.found.items() if "open" in x and name not in self.ruled_out}
         yield OPEN if left else HOLDS, f"an equality, or numbers too close to part, in these first rounds: {left}"
         doubt = OPEN if left else BEYOND if is_coarse or self.compact else FAILS  # what a difference then shows
