@@ -140,7 +140,8 @@ class Resolver:
         elif not self._shows_learning and name in self._first.values:
             rounds, first = _spread(rounds), self._first.values[name]
             first = np.moveaxis(first[block.lane[rounds] % len(first)], 0, -1)
-            self._shows_learning = bool((abs(middle(found.sides[1][..., rounds]) - first) > allowed[..., rounds]).any())
+            true, allowed = (x[..., rounds] if x.ndim else x for x in (found.sides[1].bounds().hi, allowed))
+            self._shows_learning = bool((abs(true - first) > allowed).any())
 
 
 def _latest_first(count: int) -> list[slice]:
