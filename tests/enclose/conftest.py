@@ -13,7 +13,12 @@ def short(monkeypatch):
     for module, name, value in (
         *((in_stretches, "_LENGTHS", (3, 3)), (in_stretches, "_CELLS", 20), (stretch_queries, "_ACTIONS", 6)),
         *((triangular, "_LARGE", 2), (triangular, "_SMALL", 1), (layout, "BATCH_ROUNDS", 7)),
-        *((anchor, "_LARGE", 0), (pair_sums, "_ROWS_IN_A_SUM", 2), (prefix_sums, "_ROWS_IN_A_SUM", 2), (in_stretches, "LEAST_FEATURES", 1)),
+        *(
+            (anchor, "_LARGE", 0),
+            (pair_sums, "_ROWS_IN_A_SUM", 2),
+            (prefix_sums, "_ROWS_IN_A_SUM", 2),
+            (in_stretches, "LEAST_FEATURES", 1),
+        ),
     ):
         monkeypatch.setattr(module, name, value)
 

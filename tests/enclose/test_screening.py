@@ -15,16 +15,13 @@ from linucb_check.enclose.stretch_queries import StretchQueries
 def screened(monkeypatch):
     monkeypatch.setattr(stretch_queries, "LEAST_FEATURES", 1)
     monkeypatch.setattr(stretch_queries, "LEAST_ACTIONS", 1)
+    monkeypatch.setattr(stretch_queries, "LEAST_ROUNDS", 0)
 
 
 @pytest.fixture
 def in_single(screened, short, monkeypatch):
     """Only what float32 left as NaN gets the second look."""
-    monkeypatch.setattr(
-        StretchQueries,
-        "_contenders",
-        lambda self, zeta, *_: np.isnan(self._enclosed(zeta)[0].lo + self._enclosed(zeta)[1].lo),
-    )
+    monkeypatch.setattr(StretchQueries, "_contenders", lambda _, estimates, widths, *rest: np.isnan(estimates.lo))
 
 
 @pytest.mark.parametrize("kind", KINDS)

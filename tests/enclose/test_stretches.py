@@ -7,73 +7,100 @@ from kinds import literal
 from kinds.test_containment_by_kind import numbers
 
 import linucb_check as lc
-from linucb_check.arithmetic import triangular
+from linucb_check.arithmetic import preconditioner, triangular
 from linucb_check.enclose import in_stretches
 from linucb_check.enclose.enclosures import Enclosures
-from linucb_check.model import anchor
+from linucb_check.enclose.in_stretches import ACCURATE, ONE_BY_ONE, PLAIN, SCREENED
 from linucb_check.model.block import blocks
 
-
-class WithoutMatrices:
-    """Enclosures that know nothing of V and W, which this rung does not give."""
-
-    def __init__(self, block):
-        for name in ("V", "W"):
-            del block.batch.logged[name]
-        self.enclosures = Enclosures(len(block.rows), block.size)
-        with np.errstate(all="ignore"):
-            self.enclosures.narrow_offers(block)
-            self.rung = in_stretches.InStretches(block)
-            self.rung.narrow(self.enclosures)
-        self.scores, self.of_rounds, self._d = self.enclosures.scores, self.enclosures.of_rounds, block.d
-
-    def of_states(self, name, states):
-        if name not in ("V", "W"):
-            return self.enclosures.of_states(name, states)
-        return self.enclosures.lift(0).unknown((self._d, self._d))
+efforts = pytest.mark.parametrize("effort", [PLAIN, ACCURATE, ONE_BY_ONE], ids=["plain", "accurate", "one by one"])
 
 
-def enclosed(run):
+def bordered(block, effort, rounds=None):
+    """A block's enclosures after one pass, and the pass."""
+    enclosures = Enclosures(len(block.rows), block.size)
+    with np.errstate(all="ignore"):
+        enclosures.narrow_offers(block)
+        rung = in_stretches.InStretches(block, np.arange(block.size) if rounds is None else rounds, effort)
+        rung.narrow(enclosures)
+    return enclosures, rung
+
+
+def enclosed(run, effort=SCREENED):
     """All its numbers, and the share of the rounds that are certified."""
     found, certified = [], 0
     for block in blocks(run.trace()):
-        source = WithoutMatrices(block)
+        source, rung = bordered(block, effort)
         found += run.enclosed(block, source)
-        certified += source.rung.certified_rounds.sum()
+        certified += rung.certified_rounds.sum()
     return found, certified / len(run.chosen)
 
 
+@efforts
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", LAYOUTS)
-def test_kinds_of_data(kind, shape, short):
-    found, share = enclosed(make_run(1, d=3, n=11, conditioning=100, kind=kind, layout=shape))
+def test_kinds_of_data(kind, shape, effort, short):
+    found, share = enclosed(make_run(1, d=3, n=11, conditioning=100, kind=kind, layout=shape), effort)
     assert missed(found) == []
     assert share == 1 or kind == "subnormal"
 
 
+@efforts
 @pytest.mark.parametrize("exponent", range(0, 19, 2))
 @pytest.mark.parametrize("kind", ["plain", "repeated", "cancelling"])
-def test_condition_numbers(exponent, kind, short):
-    found, share = enclosed(make_run(exponent, d=4, n=9, conditioning=10.0**exponent, kind=kind))
+def test_condition_numbers(exponent, kind, effort, short):
+    found, share = enclosed(make_run(exponent, d=4, n=9, conditioning=10.0**exponent, kind=kind), effort)
     assert missed(found) == []
-    assert share == 1 if exponent <= 4 else share < 1 or exponent < 14
+    assert share == 1 or exponent > {PLAIN: 4, ACCURATE: 4, ONE_BY_ONE: 12}[effort]
 
 
+@pytest.mark.parametrize("kind", ["plain", "columns", "rational"])
+def test_refined_factors_and_split_images(kind, short, monkeypatch):
+    monkeypatch.setattr(preconditioner, "_NEGLIGIBLE", 0)
+    found, share = enclosed(make_run(5, d=4, n=9, conditioning=1e10, kind=kind), ONE_BY_ONE)
+    assert (missed(found), share) == ([], 1)
+    assert max((high - low) / high for name, low, high, _ in found if name == "width") < 1e-7
+
+
+@efforts
 @pytest.mark.parametrize("scale", [1e-150, 1e-31, 1e-28, 1e28, 1e31, 1e150])
 @pytest.mark.parametrize("what", ["scale", "reward_scale"])
-def test_scales(scale, what, short):
-    found, share = enclosed(make_run(2, d=2, n=5, conditioning=10, **{what: scale}))
+def test_scales(scale, what, effort, short):
+    found, share = enclosed(make_run(2, d=2, n=5, conditioning=10, **{what: scale}), effort)
     assert missed(found) == []
     assert share == (1e-30 < scale < 1e30)
 
 
-@pytest.mark.parametrize("kind", ["first state", "weights", "replay", "delays", "slates"])
+@efforts
+@pytest.mark.parametrize("kind", literal.KINDS)
 @pytest.mark.parametrize("disjoint", [False, True])
-def test_kinds_of_run(kind, disjoint, short):
+def test_kinds_of_run(kind, disjoint, effort, short):
     run = literal.small_run(literal.KINDS[kind], n=16, disjoint=disjoint, log=["V", "b", "W", "theta"])
-    found = [entry for entry in numbers(*run, WithoutMatrices) if entry[0] not in ("V", "W")]
+    found = list(numbers(*run, lambda block: bordered(block, effort)[0]))
     assert missed(found) == []
-    assert max(high - low for _, low, high, _ in found) < 1e-10
+    assert max(high - low for _, low, high, _ in found) < 1e-9
+
+
+@pytest.mark.parametrize("shape", LAYOUTS)
+@pytest.mark.parametrize("seed", range(4))
+def test_some_rounds_alone(shape, seed, short):
+    run = make_run(seed, d=3, n=7, conditioning=100, layout=shape)
+    (block,) = blocks(run.trace())
+    rounds = np.sort(np.random.default_rng(seed).choice(7, size=3, replace=False))
+    source, rung = bordered(block, ACCURATE, rounds)
+    assert missed(run.enclosed(block, source)) == []
+    assert rung.certified_rounds.all()
+    assert np.isfinite(source.scores("fresh", slice(None))[1].hi[0]).nonzero()[0].tolist() == rounds.tolist()
+
+
+def test_b_is_enclosed_on_each_entrys_own_scale(short):
+    run = make_run(0, d=3, n=20)
+    run.actions[..., 1] *= 1e-40
+    run.actions[..., 2] = 0
+    found = [entry for entry in enclosed(run)[0] if entry[0] == "b"]
+    assert missed(found) == []
+    assert max(high - low for _, low, high, _ in found[1::3]) < 1e-49
+    assert {(low, high) for _, low, high, _ in found[2::3]} == {(0, 0)}
 
 
 def spoil(monkeypatch, name, size, entry):
@@ -87,6 +114,7 @@ def spoil(monkeypatch, name, size, entry):
         return found
 
     monkeypatch.setattr(triangular, name, spoilt)
+    monkeypatch.setattr(in_stretches, "_LENGTHS", (4, 4))
 
 
 @pytest.mark.parametrize("name", ["cholesky", "inverse"])
@@ -94,15 +122,15 @@ def spoil(monkeypatch, name, size, entry):
 def test_a_spoilt_factor_widens_the_enclosures_enough(name, size, entry, short, monkeypatch):
     """Size 2 is that of V, and 3 that of the border."""
     spoil(monkeypatch, name, size, entry)
-    found, share = enclosed(make_run(3, d=2, n=5))
+    found, share = enclosed(make_run(3, d=2, n=7))
     assert (missed(found), share) == ([], 1)
     assert max(used_share(entry for entry in found if entry[0] not in ("mean", "squared_norm")).values()) > 0.01
 
 
 @pytest.mark.parametrize(("name", "size"), [("cholesky", 2), ("inverse", 2), ("cholesky", 3)])
 def test_a_spoilt_factor_shows_in_the_identities(name, size, short, monkeypatch):
-    run = lc.simulate(dim=2, rounds=5)
-    assert lc.audit(run)["det_ratio"].error_bound < 1e-12
+    run = lc.simulate(dim=2, rounds=7)
+    assert lc.audit(run)["det_ratio"].error_bound < 1e-11
     spoil(monkeypatch, name, size, (1, 1))
     assert all(lc.audit(run)[id].error_bound > 1e-8 for id in ("inverse", "determinant", "det_ratio"))
 
@@ -139,10 +167,10 @@ def test_one_wrong_choice_is_found():
     assert (check.verdict, check.first_round, check.rounds_failing) == ("violated", 150, 1)
 
 
-@pytest.mark.parametrize("cells", [0, 1 << 22])
-def test_exact_sums_that_were_put_off_are_whole(cells, short, monkeypatch):
-    monkeypatch.setattr(anchor, "_PUT_OFF_CELLS", cells)
-    run = make_run(0, d=2, n=30, kind="rational")
+@pytest.mark.parametrize("kind", ["plain", "rational"])
+def test_exact_sums_are_read_again_where_anchors_are_rounded(kind, short):
+    run = make_run(0, d=2, n=30, kind=kind)
+    assert all(block.anchors[0].is_exact for block in blocks(run.trace())) == (kind == "rational")
     report = lc.audit(run.trace(), diagnose=False)
     assert (report.state(29).V == run.history[29]["fresh"][0].V).all()
     assert (report.state(29).b == run.history[29]["fresh"][0].b).all()

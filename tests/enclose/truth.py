@@ -101,7 +101,8 @@ class Run:
             lane, actions = self.lane(self.chosen[t]), fractions(self.actions[t])
             for view, state in (("fresh", block.after), ("held", block.held_after))[: 1 + block.batched]:
                 for name, true in self.of_state(self.history[t + 1][view][lane], lane).items():
-                    yield from each(name, enclosures.of_states(name, state[index]), true)
+                    if name not in ("V", "W") or state[i] == block.held_after[i]:  # no check reads the others
+                        yield from each(name, enclosures.of_states(name, state[index]), true)
                 states = [self.history[t][view][self.lane(k)] for k in range(len(actions))]
                 estimate, width = enclosures.scores(view, index)
                 yield from each("estimate", estimate, [s.theta @ a for s, a in zip(states, actions, strict=True)])

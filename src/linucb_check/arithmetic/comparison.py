@@ -70,6 +70,7 @@ class Comparison:
     sides: tuple[Num, Num] | None = None
     size: Num | None = None  # and the size of each entry, of which the allowance is a share
     tolerance: Any = None  # the largest such share, in each round or in all
+    is_settled: Flags | None = None  # the entries that hold only for another reason
     rounds: NDArray[np.intp] | None = None  # those of the block that the last axis stands for, if not all
 
     def __bool__(self) -> bool:
@@ -84,7 +85,8 @@ class Comparison:
 
     def settled(self, where: Flags) -> "Comparison":
         """The entries `where` are known to hold for another reason. One that was seen to fail still fails."""
-        return replace(self, holds=self.holds | (where & ~self.fails))
+        is_settled = where & ~self.fails & ~self.holds
+        return replace(self, holds=self.holds | is_settled, is_settled=is_settled)
 
     def refuted(self, where: Flags) -> "Comparison":
         return replace(self, holds=self.holds & ~where, fails=self.fails | where)

@@ -131,7 +131,7 @@ class Enclosed:
 
     def _in_stretches(self, effort: Effort, rebased: Rebased, rounds: Indices) -> Flags:
         """Spend the effort on those of the rounds that it may settle."""
-        block, is_first = rebased.block, effort == self._efforts[0]
+        block, is_first = rebased.block, not self._tried
         wanted = ~self._is_beyond[int(effort.accurate), rounds]
         if effort == ACCURATE and not is_first:  # it mends the first state of a stretch, and nothing else
             wanted &= self._is_beyond[0, rounds]
@@ -156,6 +156,8 @@ class Enclosed:
         stretches = InStretches(rebased.block, rounds, effort, holds_last=not self.is_eliminated[-1])
         stretches.narrow(rebased.writing_to(self.enclosures))
         self.is_eliminated[-1] |= stretches.has_eliminated
+        if stretches.is_contradicted:  # no later pass can be trusted either
+            self._efforts, self._is_beyond[:] = [], True
         self._has_tried(effort)[rounds] = True
         self._has_tried(PLAIN)[rounds] |= not stretches.is_screened
         return self._record(stretches.eliminated(), rebased.block, rounds, stretches.certified_rounds), stretches

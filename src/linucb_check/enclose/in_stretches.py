@@ -257,7 +257,7 @@ class InStretches:
         return (at_end - grown[ends])[own] + grown, (ratios.hi - ratios.lo)[ends][own]
 
     @cached_property
-    def _is_contradicted(self) -> bool:
+    def is_contradicted(self) -> bool:
         """Whether the sides of an identity differ by more than rounding explains. That can only be a fault of ours."""
         after, before, gains = self._made.states, self._made.earlier, self._gains
         ratios, (others, at_end) = middle(self._log_ratios), self._other_log_ratios
@@ -272,7 +272,7 @@ class InStretches:
     @cached_property
     def certified_rounds(self) -> Flags:
         """Among the rounds that were asked for."""
-        block, certified = self._block, self._certified & (not self._is_contradicted)
+        block, certified = self._block, self._certified & (not self.is_contradicted)
         return block.rounds_within(certified, self._rounds) & block.offers.covered[self._rounds]
 
     def ill_conditioned_rounds(self, limit: float) -> Flags:
@@ -280,7 +280,7 @@ class InStretches:
         return ~self._block.rounds_within(self._first_errors <= limit, self._rounds)
 
     def narrow(self, enclosures: Enclosures) -> None:
-        if self._is_contradicted:
+        if self.is_contradicted:
             return
         block, states, certified = self._block, np.flatnonzero(self._is_covered), self.certified_rounds
         found: dict[StateValue, Interval] = {"log_ratio": self._log_ratios[states]}

@@ -14,7 +14,7 @@ from linucb_check.model.radius import FloatRadius, rho
 from linucb_check.trace.batch import Flags
 
 _ACTIONS = 800  # scored together
-LEAST_FEATURES, LEAST_ACTIONS = 96, 6  # that repay screening
+LEAST_FEATURES, LEAST_ACTIONS, LEAST_ROUNDS = 96, 6, 4  # of a stretch that repays screening
 _KEPT_CELLS = 1 << 24  # of the factors that wait for the second look
 
 
@@ -24,7 +24,7 @@ def can_screen(block: Block, stretches: int) -> bool:
     is_large = block.d >= LEAST_FEATURES and batch.actions.shape[1] >= LEAST_ACTIONS
     only_the_best = "scores" not in batch.logged and batch.slate is None and batch.sets is None
     is_guessed = settings.radius_rule != "formula" and settings.radius_rule != "logged"
-    repays = stretches * block.d**2 <= _KEPT_CELLS and 4 * stretches < block.size
+    repays = stretches * block.d**2 <= _KEPT_CELLS and LEAST_ROUNDS * stretches <= block.size
     return is_large and only_the_best and is_guessed and repays
 
 

@@ -1,5 +1,6 @@
 """Decide every check in every round of a block: on intervals first, and the rest in finer arithmetic."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -64,6 +65,7 @@ class BlockAudit:
         self._met: dict[Need, Any] = {}
         self._every = np.broadcast_to(np.ones(self.block.size, bool), self.block.size)  # read-only, since it is shared
         self.outcomes: dict[str, Ruling] = {}
+        self.settled = Counter[str]()  # by check: the rounds whose sides agree, and which a known inequality orders
         for check in checks.in_order:
             if (outcome := self._decide(check)) is not None:
                 self.outcomes[check.id] = outcome
@@ -143,6 +145,11 @@ class BlockAudit:
         some = np.flatnonzero(rounds)
         return replace(claim.evaluate(Quantities(self.facts, self.q.source, self.q.history, some)), rounds=some)
 
+    def _by_round(self, check: Check, found: Comparison, rounds: int) -> tuple[Flags, Flags]:
+        if found.is_settled is not None:
+            self.settled[check.id] += int(np.count_nonzero(found.is_settled))
+        return found.by_round(rounds)
+
     def _decide(self, check: Check) -> Ruling | None:
         asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
         applying = {claim: rounds for claim, rounds in asked.items() if rounds is not None}
@@ -158,7 +165,7 @@ class BlockAudit:
                 )
             else:
                 outcome.comparisons[claim] = self._compare(claim, rounds)
-                holds, fails = outcome.comparisons[claim].by_round(self.block.size)
+                holds, fails = self._by_round(check, outcome.comparisons[claim], self.block.size)
             if holds.all():
                 continue
             if not claim.identity and not claim.is_settled and check.group != "rounding":
@@ -190,7 +197,7 @@ class BlockAudit:
             if rung != "float":
                 say_why(self.block, open_rounds, f"{rung} arithmetic: floats cannot decide `{check.id}`")
             for rounds in np.split(open_rounds, () if rung == "float" else range(_SLICE, len(open_rounds), _SLICE)):
-                holds[rounds], fails[rounds] = claim.evaluate(quantities(rounds)).by_round(len(rounds))
+                holds[rounds], fails[rounds] = self._by_round(check, claim.evaluate(quantities(rounds)), len(rounds))
             self.enclosed.reached(rung, open_rounds)
             return (holds | fails)[open_rounds]
 

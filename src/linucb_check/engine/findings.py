@@ -32,6 +32,7 @@ class CheckResult:
     lacking: str | None = None  # why it was skipped
     rounds_judged: int = 0
     rounds_failing: int = 0
+    rounds_settled: int = 0  # of `trace_bound`: its sides agree to 1e-6, and the AM–GM inequality orders them
     tightest_round: int | None = None
     error_bound: float | None = None  # of an identity: proved, relative, over all rounds; 0 when exact
     tolerance: float | None = None  # of an implementation check: the largest of any round
@@ -79,6 +80,7 @@ class Findings:
     checks: dict[str, CheckResult]
     values: dict[str, tuple[float, float]]  # each encloses its true value after the last round
     rungs: dict[str, int]  # how many rounds each arithmetic was the finest one needed for
+    eliminations: int  # how many rounds had a full Gauss–Jordan
     choices: ChoiceCounts
     resolution: Resolution | None  # None if the audit found a fault
     # Why a run with no fault is `inconclusive` all the same: too little in it could have failed.

@@ -136,6 +136,13 @@ def undecided(audit: BlockAudit, round: int) -> Failure:
     return Failure(f"In round {round} this arithmetic cannot tell; `auto` goes on to a finer one.", {})
 
 
+def settled(rounds: int) -> str:
+    return (
+        f"In {rounds:,} of the rounds its sides are proved to agree to within 1e-6, and the inequality of the "
+        "arithmetic and geometric means settles which is the larger."
+    )
+
+
 def too_few_digits(round: int) -> str:
     return (
         f"From round {round}, print has left a logged entry with fewer than two right digits, so a fault there "

@@ -75,6 +75,7 @@ def one_pass(
     history, premises, choices, resolver = IntervalHistory(), Premises(), Choices(), Resolver()
     facts_of = partial(block_facts, trace, rtol, ties, kind)
     tallies, rungs = [Tally(check) for check in checks.reported.values()], np.zeros(len(RUNGS), int)
+    eliminations = 0
 
     def audits(history: IntervalHistory) -> Generator[tuple[BlockAudit, dict[str, Ends]], None, None]:
         """Yield each block's audit, and the values after it."""
@@ -91,6 +92,7 @@ def one_pass(
                 tally.add(audit, premises)
             choices.add(audit)
             resolver.add(audit)
+            eliminations += int(np.count_nonzero(audit.enclosed.is_eliminated))
             rungs += np.bincount(audit.enclosed.rung, minlength=len(RUNGS))
             for observe in observers:
                 observe(audit)
@@ -110,6 +112,7 @@ def one_pass(
         checks=results,
         values=values,
         rungs=dict(zip(RUNGS, rungs.tolist(), strict=True)),
+        eliminations=eliminations,
         choices=choices.counts,
         resolution=None if status == "fail" else resolver.resolution,
         unshown=unshown,

@@ -22,7 +22,7 @@ class Tally:
         self.check = check
         self._statement, self._ruled_out = check.statement, list[Need]()
         self.really_excused = False  # and not by a rounding excess alone
-        self._rounds = self._judged = self._failing = 0
+        self._rounds = self._judged = self._failing = self._settled = 0
         self._met: set[Need] = set()
         self._findings: dict[Verdict, tuple[int, messages.Failure, str | None]] = {}
         self._tightest: tuple[float, int] | None = None
@@ -43,6 +43,7 @@ class Tally:
                 self._met.update(need for need in self.check.needs if audit.meeting([need]) is not None)
             return
         self._judged += int(np.count_nonzero(outcome.judged))
+        self._settled += audit.settled[self.check.id]
         for claim in self.check.claims:
             self._measure(audit, outcome, claim)
         lacking = outcome.judged & ~outcome.holds
@@ -128,6 +129,8 @@ class Tally:
 
     def _caveat(self) -> str:
         """What a proved claim does not show."""
+        if self._settled:
+            return messages.settled(self._settled)
         if self._is_vacuous:
             return messages.VACUOUS
         if self.check.group != "claim" or self._judged == self._rounds:
@@ -157,6 +160,7 @@ class Tally:
             premise=premise,
             rounds_judged=self._judged,
             rounds_failing=self._failing,
+            rounds_settled=self._settled,
             tightest_round=self._tightest and self._tightest[1],
             error_bound=self._error if self._error is not None and np.isfinite(self._error) else None,
             tolerance=self._tolerance,

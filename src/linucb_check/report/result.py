@@ -138,6 +138,7 @@ class Result(Findings):
             "causes": [asdict(cause) for cause in self.causes],
             "notes": self.notes,
             "rungs": self.rungs,
+            "eliminations": self.eliminations,
             "choices": asdict(self.choices),
             "resolution": self.resolution
             and {"radius": [*self.resolution.radius], "learning": self.resolution.learning},

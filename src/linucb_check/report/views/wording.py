@@ -69,7 +69,10 @@ def skipped(report: Result) -> dict[str, list[str]]:
 
 
 def rungs(report: Result) -> str:
-    return ", ".join(f"{count:,} in {rung}" for rung, count in report.rungs.items() if count)
+    counts = ", ".join(f"{count:,} in {rung}" for rung, count in report.rungs.items() if count)
+    if report.eliminations == report.rounds:
+        return counts
+    return f"{counts}; {report.eliminations:,} with a full Gauss–Jordan, and the others by block Cholesky"
 
 
 def side_by_side(report: Result) -> list[str]:
