@@ -57,7 +57,9 @@ def test_no_verdict_or_value_changes(kind, options, screened, eliminated):
     assert np.array([*report.values.values()]) == pytest.approx(np.array([*full.values.values()]), rel=1e-8, abs=1e-8)
 
 
-def test_a_bad_guess_costs_no_verdict(in_single, eliminated):
+def test_a_bad_guess_costs_no_verdict(in_single, eliminated, monkeypatch):
+    only_the_played = lambda _, estimates, *rest: np.indices(estimates.shape)[0] == 0  # noqa: E731
+    monkeypatch.setattr(StretchQueries, "_contenders", only_the_played)
     actions = np.random.default_rng(0).normal(size=(30, 1, 3)) * [[1], [1 - 1e-7]]
     report = lc.audit(lc.Trace(actions=actions, chosen=[0] * 30, reward=[0] * 30, lam=1, alpha=1))
     assert (report["choice"].verdict, report.choices.decisive, eliminated) == ("proved", 30, [])

@@ -245,26 +245,33 @@ class InStretches:
         return Near((low + high) / 2 * abs(nearest_floats(block.leading.factors("weights"))), error, Floats())
 
     @cached_property
+    def _growths(self) -> tuple[FloatArray, FloatArray]:
+        """The log(1 + w·u) of each state's update, and how far off it may be. Both are 0 where they are unknown."""
+        value, error = self._gains.value, self._gains.error
+        spread = np.log1p(value * (1 + error)) - np.log1p(value * np.maximum(1 - error, 0))
+        return np.nan_to_num(np.log1p(value), posinf=0), np.nan_to_num(spread, posinf=0)
+
+    @cached_property
     def _other_log_ratios(self) -> tuple[FloatArray, FloatArray]:
-        """Each state's log(D/λ^d) without its pivots, and the proved error of the factorisation that it comes from.
+        """Each state's log(D/λ^d) without its pivots, and how far off it may be.
 
         It is that of a fresh factorisation at the end of its stretch, less the growth that the scored widths give.
         """
-        ratios, grown = self._log_ratios, np.cumsum(np.nan_to_num(np.log1p(self._gains.value), posinf=0))
+        ratios, (grown, errors) = self._log_ratios, np.cumsum(self._growths, axis=1)
         ends = self._stops - 1 + self._leads_on
         at_end = np.where(self._leads_on, middle(ratios)[ends], self._fresh_log_ratios[ends])
         own = np.searchsorted(self._firsts, np.arange(len(grown)), "right") - 1
-        return (at_end - grown[ends])[own] + grown, (ratios.hi - ratios.lo)[ends][own]
+        return (at_end - grown[ends])[own] + grown, (ratios.hi - ratios.lo + errors)[ends][own] - errors
 
     @cached_property
     def is_contradicted(self) -> bool:
         """Whether the sides of an identity differ by more than rounding explains. That can only be a fault of ours."""
-        after, before, gains = self._made.states, self._made.earlier, self._gains
-        ratios, (others, at_end) = middle(self._log_ratios), self._other_log_ratios
-        errors = self._log_ratios.hi - self._log_ratios.lo + gains.error + ACCEPTED_ERROR
-        of_step = abs(ratios[after] - ratios[before] - np.log1p(gains.value[after]) * self._made.is_update)
-        is_wrong = (of_step > errors[after] + errors[before]) & self._certified[before]
-        is_wrong |= abs(ratios - others)[after] > _LENGTHS[1] * errors[after] + at_end[after]
+        after, before, (growths, growth_errors) = self._made.states, self._made.earlier, self._growths
+        ratios, (others, other_errors) = middle(self._log_ratios), self._other_log_ratios
+        errors = self._log_ratios.hi - self._log_ratios.lo + ACCEPTED_ERROR
+        of_step = abs(ratios[after] - ratios[before] - growths[after]) - growth_errors[after]
+        is_wrong = (of_step > errors[after] + errors[before]) & self._made.is_update & self._certified[before]
+        is_wrong |= (abs(ratios - others) > errors + other_errors)[after]
         at_last = errors[self._last] + self._inverse_error[self._last]
         is_held = not self.has_eliminated or np.max(self._disagreement) <= at_last
         return bool((is_wrong & self._certified[after]).any()) or not is_held
