@@ -5,6 +5,7 @@ against a float64 solution of accurate sums. Any other state takes the largest e
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -31,7 +32,8 @@ _LEAP = 4  # an update that multiplies det V by more than this, and more than it
 
 @dataclass(frozen=True)
 class _Sample:
-    # By quantity, (2, entries): the largest error of the methods that have kept their digits, and that of all.
+    # By quantity, (methods + 2, entries): each method's error; the largest of those that have kept their digits; and
+    # the largest of all.
     errors: dict[str, FloatArray]
     logdet: float
     score_errors: FloatArray  # (2, methods, rounds, actions): the signed errors of estimates and widths, as shares
@@ -157,7 +159,7 @@ class _Sampler:
         shares = {
             "V": [(abs(running.V - V) / V_roots / V_roots[:, None]).max()],
             "b": [(abs(running.b - b) / mass).max(where=mass > 0, initial=0)],
-            "W": [(abs(one.W - true.W) / W_sizes).max() for one in found[1:]],
+            "W": [(abs(one.W - true.W) / W_sizes).max() for one in found],
             "theta": [(abs(one.theta - true.theta) / roots).max() / norm if norm else 0 for one in found],
             "logdet": [abs(one.logdet - true.logdet) for one in found],
             "estimate": abs(of_scores[0]).max(axis=1),
@@ -166,14 +168,15 @@ class _Sampler:
         # A method has lost its digits once its error is above the cap, which is a share of the present sizes.
         caps = dict.fromkeys(shares, CAP if self._digits is None else np.inf)
         if ever is not sizes:
-            left = known(np.array((sizes.reward_norm[state] or sizes.ordinary_reward[state]) / norm))
+            left = float((sizes.reward_norm[state] or sizes.ordinary_reward[state]) / norm) if norm else 1
             caps |= {name: caps[name] * left for name in ("b", "theta", "estimate")}
             caps["V"] *= (V.diagonal() / V_roots**2).min()
         errors = {}
         for name, each in shares.items():
-            kept = max((share for share in each if share <= caps[name]), default=0)
-            worst = max((share if share <= 1 else 1 for share in each if share == share), default=1)
-            errors[name] = np.maximum([[kept], [worst]], EPSILON[dtype] / 2)
+            each = np.broadcast_to(np.maximum(each, EPSILON[dtype] / 2), len(found)).tolist()
+            kept = max((share for share in each if share <= caps[name]), default=EPSILON[dtype] / 2)
+            each = [min(share, 1) if share == share else 0 for share in each]  # NaN says nothing of an error's size
+            errors[name] = np.array([*each, kept, max(*each, kept)])[:, None]
         errors["theta"] = known(errors["theta"] * roots)
         return _Sample(errors, true.logdet, known(of_scores).reshape(2, len(found), *offers.shape[:2]))
 
@@ -219,6 +222,13 @@ class Replay:
 
     def __init__(self, block: Block, sizes: Sizes) -> None:
         self._block, self._sizes, self._tables = block, sizes, dict[str, FloatArray]()
+        self._method: int | None = None
+
+    def of_method(self, method: int) -> "Replay":
+        """Return a replay whose errors are those of that one of `METHODS`."""
+        one = copy(self)
+        vars(one).update(_method=method, _samples=self._samples)
+        return one
 
     @cached_property
     def _samples(self) -> _Samples:
@@ -240,7 +250,8 @@ class Replay:
                     for k in range(len(samples))
                 ]
             )
-        errors = self._tables[name][:, int(margin > MARGIN)].T[:, self._sample_of[states]]
+        row = (-1 if margin > MARGIN else -2) if self._method is None else self._method
+        errors = self._tables[name][:, row].T[:, self._sample_of[states]]
         return margin * (errors if name == "theta" else errors[0])
 
     def V_share(self, states: Indices, margin: float) -> FloatArray:

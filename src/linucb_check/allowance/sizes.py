@@ -185,7 +185,7 @@ class Sizes:
         return self._features[: self._block.d, states] + self._ridge(states)
 
     def of_first_state(self, name: str) -> FloatArray:
-        """Return (lanes, d): the diagonal of a declared first `V`, or the magnitudes of its `b`."""
+        """Return (lanes, d): the diagonal of the first `V`, or the magnitudes of its `b`."""
         d = self._block.d
         return self._first[:, :d] + self.lam if name == "V" else self._first[:, d:-1]
 

@@ -35,7 +35,7 @@ def choice_tolerance(q: Quantities) -> FloatArray:
     if not (margin := margin_applied(q, "choice")):
         return q.facts.tolerance.share(0)
     rough, rivals = scores.RoughScores(q), q.block.offers.rivals
-    shares = rough.rounding(margin) / rough.sizes()
+    shares = rough.rounding(margin, q.facts.replay) / rough.sizes()
     return q.facts.tolerance.share(2 * np.fmax.reduce(shares if rivals is None else shares * rivals[:, q.rounds]))
 
 

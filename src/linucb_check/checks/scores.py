@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.replay import estimate_unit
+from linucb_check.allowance.replay import Replay, estimate_unit
 from linucb_check.allowance.rule import score_size
 from linucb_check.arithmetic.comparison import Num, middle
 from linucb_check.arithmetic.floats import FloatArray, as_num
@@ -21,8 +21,8 @@ def _sizes(q: Quantities, estimate: Any, width: Any, radius: Any, lift: Any) -> 
     return score_size(estimate, width, radius, lift(sizes.reward_norm[states]), lift(sizes.typical_reward[states]))
 
 
-def _rounding(q: Quantities, margin: float, estimate: Any, width: Any, radius: Any, lift: Any) -> Any:
-    replay, states, settings = q.facts.replay, _states(q), q.settings
+def _rounding(q: Quantities, replay: Replay, margin: float, estimate: Any, width: Any, radius: Any, lift: Any) -> Any:
+    states, settings = _states(q), q.settings
     of_estimate, of_width = (replay.error(name, states, margin) for name in ("estimate", "width"))
     if settings.radius_rule in ("theorem", "formula"):
         of_width = of_width + replay.radius_share(q.rounds, margin)
@@ -38,7 +38,7 @@ def sizes(q: Quantities) -> Num:
 
 def rounding(q: Quantities, margin: float) -> Num | None:
     """Return that multiple of what sound learners lose of each score, or None for a margin of 0."""
-    return q.on_offer(_rounding(q, margin, *q.held, q.held_radius, q.lift)) if margin else None
+    return q.on_offer(_rounding(q, q.facts.replay, margin, *q.held, q.held_radius, q.lift)) if margin else None
 
 
 def rough_played_size(q: Quantities, radius: FloatArray) -> FloatArray:
@@ -70,8 +70,8 @@ class RoughScores:
     def sizes(self) -> FloatArray:
         return np.asarray(_sizes(self._q, self.estimate, self.width, self.radius, np.asarray))
 
-    def rounding(self, margin: float) -> FloatArray:
-        return np.asarray(_rounding(self._q, margin, self.estimate, self.width, self.radius, np.asarray))
+    def rounding(self, margin: float, replay: Replay) -> FloatArray:
+        return np.asarray(_rounding(self._q, replay, margin, self.estimate, self.width, self.radius, np.asarray))
 
     def as_computed_by(self, method: int) -> FloatArray:
         """Return the scores with errors like those of that method of the replay."""

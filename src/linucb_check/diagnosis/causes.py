@@ -1,7 +1,7 @@
 """Name the fault behind failed audits, when replaying each run under that fault reproduces its log."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -41,8 +41,29 @@ def _is_wrong(search: Search) -> bool:
 
 
 def _of_the_code(failed: list[Case], passed: list[Case]) -> list[Cause]:
+    """Rounding is tried before the faults where it leaves a mark of its own, and else after them."""
+    drifts = [drift.Drift(case) for case in failed]
+    is_numeric = "choice" not in failed[0].failures or len(failed[0].failures) > 1
+    return (
+        _in_all("accumulated_rounding", (one.lost_symmetry() for one in drifts if is_numeric), ".")
+        or _of_a_fault(failed, passed)
+        or _in_all("accumulated_rounding", map(drift.Drift.lost_symmetry, drifts), ".")
+        or _in_all("accumulated_rounding", map(drift.Drift.like_a_sound_method, drifts))
+    )
+
+
+def _in_all(id: str, marks: Iterator[str | None], ending: str | None = None) -> list[Cause]:
+    """Name the cause if every run bears its mark. The remedy follows the first's, unless an `ending` is given."""
+    if not (says := next(marks, None)) or not all(marks):
+        return []
+    return _marked(id, says) if ending is None else [Cause(id, says + ending)]
+
+
+def _of_a_fault(failed: list[Case], passed: list[Case]) -> list[Cause]:
     if not _is_wrong(failed[0].near):
         return []
+    if causes := _in_all("lower_precision", (rounding.half_precision(case.near) for case in failed), ""):
+        return causes
     if causes := _from_one(failed):
         return causes
     failed = [case for case in failed if _is_wrong(case.near)]
@@ -152,7 +173,6 @@ def _of_rounding(searches: list[Search]) -> list[Cause]:
             rounding.lost_definiteness,
             ". Up to there, the log departs from a sound replay by no more than rounding allows",
         ),
-        "accumulated_rounding": (drift.accumulated_rounding, ""),
     }
     for id, (mark, replayed) in marks.items():
         if (says := mark(searches[0])) and all(map(mark, searches[1:])):

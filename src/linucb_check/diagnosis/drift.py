@@ -1,90 +1,148 @@
-"""Tell rounding that has built up from a fault, by measuring how far sound float32 code strays on the same rounds."""
+"""Tell rounding that has built up from a fault, by holding a log's errors against those of sound methods."""
 
-from typing import Any
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.diagnosis.fitting import Search
-from linucb_check.diagnosis.rerun import rerun
-from linucb_check.diagnosis.rounding import steps_are_sound
-from linucb_check.model.learner import Learner
-from linucb_check.model.radius import FloatRadius
-from linucb_check.trace.batch import Indices
+from linucb_check.allowance.replay import METHODS, Replay
+from linucb_check.allowance.rule import CAP, EPSILON, FLOOR
+from linucb_check.arithmetic.comparison import middle
+from linucb_check.arithmetic.floats import FloatArray, nearest_floats
+from linucb_check.checks import scores
+from linucb_check.checks.logged_values import FIELDS
+from linucb_check.checks.quantities import Quantities
+from linucb_check.diagnosis.case import Case
+from linucb_check.engine.choices import sound_misses
+from linucb_check.engine.deciding import BlockAudit
 
-_FURTHER = 10  # probes past the first wrong one: two programs do not have their worst errors in the same round
-_LIKENESS = 10  # how many times the error of sound code the log may have
-_GROSS = 0.1  # an error this large looks like any other fault, unless each step of W can be followed
-
-
-def accumulated_rounding(search: Search) -> str | None:
-    """Around the first failure, no field is much further off than a sound float32 learner's."""
-    excerpt, probes, base = search.judge.excerpt, search.probes, search.base
-    if base.dtype != "float32" or not search.numeric or not excerpt.update.all() or excerpt.changes is not None:
-        return None
-    first = int(search.wrong[0])
-    near = slice(first + 1 + _FURTHER)
-    wrong = [name for name, rounds in search.baseline.wrong.items() if rounds[near].any()]
-    errors = {name: float(search.baseline.error[name][near].max()) for name in wrong}
-    sound = _sound_errors(search, probes.rows[near])
-    if not all(error <= _LIKENESS * sound.get(name, 0) for name, error in errors.items()):
-        return None
-    replay = rerun(base, excerpt, probes)
-    is_gross = max(search.baseline.error[name][first] for name in wrong) > _GROSS
-    if is_gross and not ("W" in probes.logged and steps_are_sound(search, first, replay.models.V[replay.after])):
-        return None
-    name = max((name for name in wrong if name != "choice"), key=errors.__getitem__, default=None)
-    if name is None:
-        return None
-    used = replay.after if len(replay.after) or not replay.outlook else replay.outlook.index
-    return (
-        f"Rounding in float32 has built up: by round {excerpt.rounds[probes.rows[near][-1]]} the logged `{name}` is "
-        f"off by {errors[name]:.1e}, and that of a sound float32 replay by {sound[name]:.1e}. "
-        f"There ‖V‖/λ = {replay.models.conditioning[used[near]].max():.1e}"
-    )
+_FURTHER = 10  # rounds past the first wrong one: two programs do not have their worst errors in the same round
+_MOST, _LEAST = 16, 1 / 64  # a log's error, as a multiple of that of a method that it is like
+_GROSS = 0.1  # an error this large looks like any other fault
+_IN_MEMORY = 20_000  # rounds
 
 
-def _sound_errors(search: Search, rows: Indices) -> dict[str, float]:
-    """The largest relative error of each field after those rows, with W updated or with V inverted afresh."""
-    excerpt, base = search.judge.excerpt, search.base
-    true_V, true_b, _ = _learned(search, rows, np.float64)
-    V, b, updated = _learned(search, rows, np.float32)
-    offers, outlook = base.features(excerpt.actions[rows]), rerun(base, excerpt, search.probes).outlook
-    radius = base.radii(outlook, excerpt.radius[search.probes.rows])[0][: len(rows), None] if outlook else 0
+class _Errors(NamedTuple):
+    """Of one check, as shares of the sizes. Arrays end in the axis of the rounds in which it was judged."""
 
-    def fields(V: FloatArray, b: FloatArray, W: NDArray[Any]) -> dict[str, FloatArray]:
-        theta, a = np.vecdot(W, b[:, None]), offers.astype(W.dtype)
-        scores = np.vecdot(a, theta[:, None]) + radius * np.sqrt(np.abs(np.vecdot(a @ W, a)))
-        return {"V": V, "b": b, "W": W, "theta": theta, "scores": scores, "choice": scores}
-
-    true = fields(true_V, true_b, np.linalg.inv(true_V))
-    methods = [fields(V, b, W) for W in (updated, np.linalg.pinv(V, rtol=0))]
-    sizes = {name: size[: len(rows)] for name, size in search.baseline.size.items()}
-    return {
-        name: max(_largest_error(method[name], true[name], sizes[name]) for method in methods)
-        for name in true.keys() & sizes
-    }
+    rounds: FloatArray
+    logged: FloatArray
+    sound: FloatArray  # (methods, rounds)
+    amplified: FloatArray  # what the discounts have made of one rounding of the first W
+    asymmetry: FloatArray  # of a logged W
 
 
-def _largest_error(values: FloatArray, true: FloatArray, size: FloatArray) -> float:
-    return float(
-        np.fmax.reduce(abs(values - true).reshape(len(true), -1)[:, : size.shape[1]] / size, axis=None, initial=0)
-    )
+def _largest(shares: FloatArray) -> FloatArray:
+    return np.fmax.reduce(shares.reshape(-1, shares.shape[-1]), initial=0)
 
 
-def _learned(search: Search, rows: Indices, dtype: type[np.floating]) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """V, b and the Sherman–Morrison W of the played arm after each of the rows, all computed in `dtype`."""
-    excerpt, base = search.judge.excerpt, search.base
-    start = base.models(excerpt.before, np.arange(len(excerpt.before)), excerpt.kept)
-    learner = Learner(
-        FloatRadius.of(base.lam, 0), start.V.astype(dtype), start.b.astype(dtype), base.lam, "sherman_morrison"
-    )
-    chosen, wanted, kept = excerpt.chosen[: rows[-1] + 1], set(rows.tolist()), []
-    played = base.features(excerpt.actions[np.arange(len(chosen)), chosen])
-    for row, (k, a) in enumerate(zip(chosen * base.disjoint, played, strict=True)):
-        learner.learn(k, a, float(excerpt.reward[row]))
-        if row in wanted:
-            kept.append([learner.logged(name, k) for name in ("V", "b", "W")])
-    Vs, bs, Ws = map(np.array, zip(*kept, strict=True))
-    return Vs, bs, Ws
+def _sound_shares(q: Quantities, replay: Replay, name: str, size: FloatArray) -> FloatArray:
+    states = q.block.held_after
+    if name in ("choice", "scores"):
+        rough = scores.RoughScores(q)
+        return rough.rounding(1, replay) / rough.sizes()
+    if name in ("b", "theta"):
+        return (replay.b_error if name == "b" else replay.theta_error)(states, 1) / size
+    if name in ("det", "logdet"):
+        return replay.logdet_error(states, 1) / size
+    if name in ("V", "W"):
+        return replay.V_share(states, 1) if name == "V" else replay.error("W", states, 1)
+    return replay.radius_share(q.rounds, 1)
+
+
+class Drift:
+    """The errors of a failed run's first violated check, up to well past its first failure."""
+
+    def __init__(self, case: Case) -> None:
+        self._case, self._dtype = case, case.trace.settings.dtype
+        self._id, self._first = min(case.failures.items(), key=lambda failure: failure[1])
+        self._parts, self._sound_misses, self._name = list[_Errors](), np.zeros(len(METHODS)), "choice"
+
+    def _observe(self, audit: BlockAudit) -> None:
+        if (outcome := audit.outcomes.get(self._id)) is None:
+            return
+        q, sizes, states = audit.q, audit.facts.sizes, audit.block.held_after
+        if self._id == "choice":
+            size = scores.rough_played_size(q, middle(q.held_radius))
+            errors, asymmetry = q.held_shortfall.bounds().lo / size, np.zeros(len(size))
+            self._sound_misses += sound_misses(audit)
+        else:
+            claim, found = next(iter(outcome.comparisons.items()))
+            assert found.size is not None
+            self._name, size = FIELDS[claim.evaluate], found.size.bounds().hi + np.zeros(audit.block.size)
+            errors, asymmetry = middle(found.left) / size, np.zeros(audit.block.size)
+        if self._name == "W":
+            W = nearest_floats(q.logged("W")[0])
+            asymmetry = _largest(abs(W - W.swapaxes(0, 1)) / size)
+        replays = map(audit.facts.replay.of_method, range(len(METHODS)))
+        sound = np.array([_largest(_sound_shares(q, replay, self._name, size)) for replay in replays])
+        shrunk = (sizes.V_diagonal(states) / sizes.of_first_state("V")[audit.block.lane].T).max(axis=0)
+        amplified = EPSILON[self._dtype] * shrunk / np.exp(sizes.log_kept[states])
+        columns = q.index + audit.block.start + 1.0, _largest(errors), sound, amplified, asymmetry
+        self._parts.append(_Errors(*(column[..., outcome.judged] for column in columns)))
+
+    @cached_property
+    def _errors(self) -> _Errors:
+        trace, stop = self._case.trace, 3 * self._first + 100
+        self._case.audited(trace.head(stop) if stop < _IN_MEMORY else trace, self._observe)
+        return _Errors(*(np.concatenate(columns, axis=-1) for columns in zip(*self._parts, strict=True)))
+
+    @property
+    def _first_error(self) -> float:
+        failure = self._case.checks[self._id].failure
+        return failure["gap"] / failure["size"] if failure.get("size") and "gap" in failure else np.inf
+
+    @property
+    def _subject(self) -> str:
+        return "a choice falls short" if self._id == "choice" else f"the logged `{self._name}` is off"
+
+    def like_a_sound_method(self) -> str | None:
+        """Before the first failure and around it the errors are like one method's, and later they are no worse."""
+        case, first, error = self._case, self._first, self._first_error
+        # Below the cap, an error that is like a sound method's is no violation, unless `rtol` makes it one.
+        if self._dtype == "exact" or not (0.99 * CAP if case.rtol is None else 0) < error < np.inf:
+            return None
+        found, least = self._errors, FLOOR[self._dtype] if case.rtol is None else 0
+        before, near = (first / 2 <= found.rounds) & (found.rounds < first), abs(found.rounds - first) <= _FURTHER
+        spans = [span for span in (near, before, found.rounds <= 3 * first + _FURTHER) if span.any()]
+        logged, sound = (
+            np.array([x[..., span].max(axis=-1, initial=least) for span in spans]) for x in (found.logged, found.sound)
+        )
+        ratios = np.minimum(logged, 1)[:, None] / sound
+        is_like = (ratios <= _MOST).all(axis=0) & (ratios[: 1 if self._id == "choice" else -1] >= _LEAST).all(axis=0)
+        if self._id == "choice":
+            misses = np.count_nonzero(found.logged > FLOOR[self._dtype] / 100)
+            is_like &= abs(np.log((misses + 5) / (self._sound_misses + 5))) <= np.log(3)
+        if not is_like.any() or (error > _GROSS and not before.any()):
+            return None
+        method = int(np.argmin(np.where(is_like, abs(np.log(ratios[0])), np.inf)))
+        how = "running sums" if self._name in ("V", "b") else METHODS[method]
+        return (
+            f"Rounding in {self._dtype} has built up: in round {first:,} {self._subject} by {error:.1e} of its size, "
+            f"and a sound {self._dtype} replay by {how} errs by {sound[0, method]:.1e} there"
+        )
+
+    def lost_symmetry(self) -> str | None:
+        """Each division of W by the discount amplifies its asymmetry, so the errors grow as the discounts' inverse."""
+        if not self._case.trace.settings.discount_lam or self._id in ("logged_V", "logged_b") or self._dtype == "exact":
+            return None
+        found = self._errors
+        at = int(np.searchsorted(found.rounds, self._first))
+        error, amplified = found.logged[at], found.amplified[at]
+        decades = np.floor(np.log10(found.amplified / amplified))
+        if self._id == "choice":
+            rates = [np.mean(found.logged[span] > 0) for span in (decades == 0, decades > 0) if span.any()]
+            is_like = 1e-3 < amplified < 30 and len(rates) == 2 and rates[1] > max(2 * rates[0], 0.1)
+        else:
+            peaks = [found.logged[decades == k].max(initial=0) for k in range(-2, 2) if k < decades.max()]
+            steps = [after / peak for peak, after in pairwise(peaks) if 0 < peak < _GROSS / 10]
+            grows = bool(steps) and all(2 <= step <= 100 for step in steps[1:] or steps) and 30 * peaks[1] >= error
+            is_like = 1e-5 * min(amplified, 1) < error < 100 * amplified and (grows or found.asymmetry[at] > error / 30)
+        if not is_like:
+            return None
+        return (
+            f"Rounding in {self._dtype} has built up: in round {self._first:,} {self._subject} by {error:.1e} of its "
+            "size, and the errors grow as those of a W that has lost its symmetry. Each division by the discount "
+            f"amplifies that, here from one rounding to {amplified:.0e}. Set W to (W + Wᵀ)/2 after each update"
+        )

@@ -1,4 +1,4 @@
-"""Telling whether a log was rounded when it was printed."""
+"""Telling whether a log was rounded when it was printed, or holds 16-bit floats."""
 
 from decimal import Decimal
 
@@ -11,10 +11,16 @@ from linucb_check.trace.run import Run
 
 _SAMPLE = 500
 _FULL = 16  # digits: nearly every computed float64 needs this many
+HALF_EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 
 
 def printing_note(case: Case, causes: list[Cause]) -> str | None:
     """Unless a cause explains an error that printing does not."""
+    if not causes and case.trace.settings.printed_digits is None and (halved := _halved_field(case.trace)):
+        return (
+            f"`{halved[0]}` holds only {halved[1]} numbers. If the code computes in that type, its rounding alone "
+            "can fail a sound implementation. Compute in float32 or float64, or pass --rtol."
+        )
     digits = apparent_digits(case.trace) if case.trace.settings.printed_digits is None else None
     if digits is None or any(cause.id == "chosen_from_one" for cause in causes):
         return None
@@ -24,6 +30,27 @@ def printing_note(case: Case, causes: list[Cause]) -> str | None:
         f"The numbers look printed with {digits} digits, and that rounding alone can fail a sound implementation."
         f" Log them in full, or declare it with --printed-digits {digits}."
     )
+
+
+def half_type(values: Numbers) -> str | None:
+    """Return the 16-bit type that all the numbers belong to, if enough of them fill its digits to show that."""
+    if values.dtype == object:
+        return None
+    values = np.unique(values.flat[: 20 * _SAMPLE])
+    mantissas = np.frexp(values[np.isfinite(values)])[0]
+    for name, epsilon in HALF_EPSILON.items():
+        units = mantissas * 2 / epsilon
+        if (units % 1 == 0).all():
+            return name if np.count_nonzero((units % 2 == 1) & (values[np.isfinite(values)] % 1 != 0)) >= 4 else None
+    return None
+
+
+def _halved_field(trace: Run) -> tuple[str, str] | None:
+    """Return a field of 16-bit floats and their type, unless a logged field shows that the code computes in more."""
+    batch = next(trace.batches())
+    fields = {name: logged.values[logged.present] for name, logged in batch.logged.items()}
+    kinds = {name: half_type(values) for name, values in (fields or {"actions": batch.actions[:_SAMPLE, :10]}).items()}
+    return next(((name, kind) for name, kind in kinds.items() if kind), None)
 
 
 def _is_gross(check: CheckResult, digits: int) -> bool:
@@ -48,6 +75,8 @@ def apparent_digits(trace: Run) -> int | None:
 def _digits(values: Numbers) -> int | None:
     if values.dtype == object:
         return None
+    if half_type(values):
+        return _FULL
     values = np.abs(values.flat[: 20 * _SAMPLE])
     values = values[(values > 0) & (values < 2**53)]
     # Integers, halves and the like are short without any rounding.

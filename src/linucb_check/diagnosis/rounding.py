@@ -7,23 +7,43 @@ import numpy as np
 from linucb_check.allowance.rule import CAP, EPSILON
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.fitting import Search
+from linucb_check.diagnosis.printed import HALF_EPSILON, half_type
 from linucb_check.diagnosis.rerun import rerun
+
+_FIRST = 8  # wrong rounds
 
 
 def lower_precision(search: Search) -> str | None:
     """A wrong field holds nothing but float32 numbers, and everything is right to float32's accuracy."""
     if search.base.dtype == "float32" or not search.numeric:
         return None
-    narrow = [
-        name
-        for name, logged in search.probes.logged.items()
-        if name != "choice" and search.baseline.wrong[name].any() and _is_float32(name, logged.values[logged.present])
-    ]
+    narrow = [name for name, values in _wrong_fields(search).items() if _is_float32(name, values)]
     coarse = replace(search, judge=replace(search.judge, rtol=None))
     if not narrow or not coarse.reproduces(replace(search.base, dtype="float32")):
         return None
     error = max(float(search.baseline.error[name].max()) for name in narrow)
     return f"The run was computed in float32: every logged `{narrow[0]}` is one, with errors of up to {error:.1e}"
+
+
+def half_precision(search: Search) -> str | None:
+    """A wrong field holds nothing but 16-bit floats, and its first errors are no more than their rounding.
+
+    Later errors say nothing, since sums in such a type soon stop growing.
+    """
+    for name, values in _wrong_fields(search).items():
+        errors = search.baseline.error[name][search.baseline.wrong[name]]
+        if (kind := half_type(values)) and (error := float(np.median(errors[:_FIRST]))) <= 4 * HALF_EPSILON[kind]:
+            return (
+                f"The run was computed or stored in {kind}: every logged `{name}` is a {kind} number, with errors of "
+                f"{error:.1e} at first and of up to {errors.max():.1e}. That is too coarse to tell rounding from a "
+                "fault. Compute and log in float32 or float64, or declare with --rtol the error that you accept."
+            )
+    return None
+
+
+def _wrong_fields(search: Search) -> dict[str, FloatArray]:
+    fields = ((name, logged) for name, logged in search.probes.logged.items() if name != "choice")
+    return {name: logged.values[logged.present] for name, logged in fields if search.baseline.wrong[name].any()}
 
 
 def _is_float32(name: str, values: FloatArray) -> bool:

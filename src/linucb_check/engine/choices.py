@@ -49,7 +49,7 @@ def _least_miss(q: Quantities) -> FloatArray:
     return np.where(q.facts.has_set, np.inf, least)
 
 
-def _sound_misses(audit: BlockAudit) -> Indices:
+def sound_misses(audit: BlockAudit) -> Indices:
     """Return how many of the block's judged choices each method of the replay would have missed."""
     if (outcome := audit.outcomes.get("choice")) is None:
         return np.zeros(len(METHODS), np.intp)
@@ -137,7 +137,7 @@ class Choices:
                 f"action have been rejected. {remedy}"
             )
         if self._misses > max(_FEW, _MISS_SHARE * self._finite):
-            sound = int(np.max(sum(map(_sound_misses, audits))))
+            sound = int(np.max(sum(map(sound_misses, audits))))
             if self._misses > _MISS_RATIO * sound:
                 return self._first_miss, (
                     f"Of {self._finite:,} choices {self._misses:,} miss the best action, where a sound learner would "

@@ -121,7 +121,10 @@ class BlockAudit:
 
         def settle(attempt: Attempt, rounds: Indices) -> Flags:
             finer = attempt[1](rounds).slack.bounds()
-            slack.lo[rounds], slack.hi[rounds] = np.fmax(slack.lo[rounds], finer.lo), np.fmin(slack.hi[rounds], finer.hi)
+            slack.lo[rounds], slack.hi[rounds] = (
+                np.fmax(slack.lo[rounds], finer.lo),
+                np.fmin(slack.hi[rounds], finer.hi),
+            )
             self.enclosed.reached(attempt[0], rounds)
             return ~np.isin(rounds, widest())
 
