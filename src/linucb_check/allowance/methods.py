@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from linucb_check.model.changes import Changes
 
 Array = NDArray[np.floating[Any]]
+_KEPT_UNTIL_SYMMETRISED = 1 / 32
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class RunningModel:
 
     def _start_from(self, first: Solution) -> None:
         self._solved = np.array(np.vstack([first.W, first.theta]), self._sums.dtype, order="F")
-        self._logdet = first.logdet
+        self._logdet, self._kept = first.logdet, 1.0
 
     def solutions(self) -> list[Solution]:
         """Return what Sherman–Morrison holds, then what recursive least squares does."""
@@ -94,12 +95,19 @@ class RunningModel:
                 sums *= keep
                 diagonal += (1 - keep) * refill
 
+    def _discount(self, keep: float) -> None:
+        """Each division amplifies W's asymmetry without end, so sound code makes it symmetric now and then."""
+        W, self._kept = self._solved[:-1], self._kept * keep
+        W /= keep
+        if self._kept < _KEPT_UNTIL_SYMMETRISED:
+            W[:], self._kept = (W + W.T) / 2, 1.0
+
     def _update_in_place(self, linalg: Any, changes: Changes) -> None:
         solved, d, growth = self._solved, len(self.b), [self._logdet]
-        add_outer, times, dot, scale = linalg.get_blas_funcs(("ger", "gemv", "dot", "scal"), [solved])
+        add_outer, times, dot = linalg.get_blas_funcs(("ger", "gemv", "dot"), [solved])
         for row, a, weight, keep in self._each(changes):
             if keep != 1:
-                solved[:-1] /= keep
+                self._discount(keep)
                 growth.append(d * np.log(keep))
                 continue
             gain = times(1.0, solved, a)
@@ -107,10 +115,9 @@ class RunningModel:
             ratio = 1 + weight * dot(a, gain)
             ratio = ratio if ratio > 0 else math.nan
             growth.append(math.log(ratio))
-            # Either way W stays exactly symmetric, since a discount would amplify any asymmetry.
+            # As in most code, one factor is divided first. That costs W its symmetry, and no later update mends it.
             if 0.5 < ratio < 2:
-                scale(math.sqrt(abs(weight) / ratio), gain)
-                add_outer(-1.0 if weight > 0 else 1.0, gain, gain[:d], 1, 1, solved, 1, 1, 1)
+                add_outer(-weight / ratio, gain, gain[:d], 1, 1, solved, 1, 1, 1)
             else:  # much of W cancels, and BLAS, which does not round the product, would lose less than usual code
-                solved -= (gain[:d, None] * gain).T / (ratio / weight)
+                solved -= (gain[:d, None] * (weight / ratio) * gain).T
         self._logdet = np.cumsum(np.array(growth, solved.dtype))[-1]

@@ -110,7 +110,9 @@ class Drift:
             np.array([x[..., span].max(axis=-1, initial=least) for span in spans]) for x in (found.logged, found.sound)
         )
         ratios = np.minimum(logged, 1)[:, None] / sound
-        is_like = (ratios <= _MOST).all(axis=0) & (ratios[: 1 if self._id == "choice" else -1] >= _LEAST).all(axis=0)
+        # Errors leap in the first rounds, as V fills; and a choice shows an error only in a near tie.
+        is_steady = self._id != "choice" and first > 4 * case.findings.dimension
+        is_like = (ratios <= _MOST).all(axis=0) & (ratios[: -1 if is_steady else 1] >= _LEAST).all(axis=0)
         if self._id == "choice":
             misses = np.count_nonzero(found.logged > FLOOR[self._dtype] / 100)
             is_like &= abs(np.log((misses + 5) / (self._sound_misses + 5))) <= np.log(3)
