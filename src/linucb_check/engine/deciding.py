@@ -1,5 +1,6 @@
 """Decide every check in every round of a block: on intervals first, and the rest in finer arithmetic."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -64,6 +65,7 @@ class BlockAudit:
         self._met: dict[Need, Any] = {}
         self._every = np.broadcast_to(np.ones(self.block.size, bool), self.block.size)  # read-only, since it is shared
         self.outcomes: dict[str, Ruling] = {}
+        self.settled = Counter[str]()  # by check: the rounds whose sides agree, and which a known inequality orders
         for check in checks.in_order:
             if (outcome := self._decide(check)) is not None:
                 self.outcomes[check.id] = outcome
@@ -108,7 +110,7 @@ class BlockAudit:
 
     def finer(self, claim: Claim) -> Iterator[Attempt]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
-        if claim.quick:
+        if claim.quick or claim.is_sparse:
             yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
         yield from self.narrower(with_balls=claim.long_sum)
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
@@ -137,6 +139,17 @@ class BlockAudit:
 
         climb(self.narrower(with_balls=True), widest(), settle)
 
+    def _compare(self, claim: Claim, rounds: Flags) -> Comparison:
+        if not claim.is_sparse or rounds.all():
+            return (claim.quick or claim.evaluate)(self.q)
+        some = np.flatnonzero(rounds)
+        return replace(claim.evaluate(Quantities(self.facts, self.q.source, self.q.history, some)), rounds=some)
+
+    def _by_round(self, check: Check, found: Comparison, rounds: int) -> tuple[Flags, Flags]:
+        if found.is_settled is not None:
+            self.settled[check.id] += int(np.count_nonzero(found.is_settled))
+        return found.by_round(rounds)
+
     def _decide(self, check: Check) -> Ruling | None:
         asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
         applying = {claim: rounds for claim, rounds in asked.items() if rounds is not None}
@@ -151,15 +164,15 @@ class BlockAudit:
                     self.enclosed.refuted[claim.evaluate],
                 )
             else:
-                outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
-                holds, fails = outcome.comparisons[claim].by_round(self.block.size)
+                outcome.comparisons[claim] = self._compare(claim, rounds)
+                holds, fails = self._by_round(check, outcome.comparisons[claim], self.block.size)
             if holds.all():
                 continue
             if not claim.identity and not claim.is_settled and check.group != "rounding":
                 above_floor = len(self.facts.above_floor)
                 self._refine(check, claim, np.flatnonzero(rounds & ~holds & ~fails & ~outcome.fails), holds, fails)
                 if len(self.facts.above_floor) > above_floor:  # the report shows the tolerance that was applied
-                    outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
+                    outcome.comparisons[claim] = self._compare(claim, rounds)
             if claim.has_margin and self.facts.above_floor:
                 outcome.doubted |= self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
             if check.group == "input":
@@ -184,7 +197,7 @@ class BlockAudit:
             if rung != "float":
                 say_why(self.block, open_rounds, f"{rung} arithmetic: floats cannot decide `{check.id}`")
             for rounds in np.split(open_rounds, () if rung == "float" else range(_SLICE, len(open_rounds), _SLICE)):
-                holds[rounds], fails[rounds] = claim.evaluate(quantities(rounds)).by_round(len(rounds))
+                holds[rounds], fails[rounds] = self._by_round(check, claim.evaluate(quantities(rounds)), len(rounds))
             self.enclosed.reached(rung, open_rounds)
             return (holds | fails)[open_rounds]
 

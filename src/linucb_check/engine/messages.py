@@ -38,7 +38,7 @@ def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quanti
         holds, fails = comparison.by_round(audit.block.size)
         if asked is None or not asked[index] or holds[index]:
             continue
-        if fails[index]:
+        if fails[index] and comparison.rounds is None:
             return claim, audit.q, comparison, index
         for _, quantities in audit.finer(claim):
             q = quantities(np.array([index]))
@@ -134,6 +134,13 @@ def undecided(audit: BlockAudit, round: int) -> Failure:
     if audit.ladder.exact:
         return Failure(f"In round {round} the two sides are closer than any available enclosure can tell apart.", {})
     return Failure(f"In round {round} this arithmetic cannot tell; `auto` goes on to a finer one.", {})
+
+
+def settled(rounds: int) -> str:
+    return (
+        f"In {rounds:,} of the rounds its sides are proved to agree to within 1e-6, and the inequality of the "
+        "arithmetic and geometric means settles which is the larger."
+    )
 
 
 def too_few_digits(round: int) -> str:

@@ -1,5 +1,6 @@
 """One check's outcomes, block after block, boiled down to its result."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Tally:
         self.check = check
         self._statement, self._ruled_out = check.statement, list[Need]()
         self.really_excused = False  # and not by a rounding excess alone
-        self._rounds = self._judged = self._failing = 0
+        self._rounds = self._judged = self._failing = self._settled = 0
         self._met: set[Need] = set()
         self._findings: dict[Verdict, tuple[int, messages.Failure, str | None]] = {}
         self._tightest: tuple[float, int] | None = None
@@ -42,6 +43,7 @@ class Tally:
                 self._met.update(need for need in self.check.needs if audit.meeting([need]) is not None)
             return
         self._judged += int(np.count_nonzero(outcome.judged))
+        self._settled += audit.settled[self.check.id]
         for claim in self.check.claims:
             self._measure(audit, outcome, claim)
         lacking = outcome.judged & ~outcome.holds
@@ -82,7 +84,8 @@ class Tally:
             closeness = audit.enclosed.errors[claim.evaluate]
             self._error = max(self._error or 0.0, float(closeness.max()))
         elif claim in outcome.comparisons:
-            closeness = _closeness(outcome.comparisons[claim], claim)
+            comparison = outcome.comparisons[claim]
+            closeness = comparison.spread(_closeness(comparison, claim), audit.block.size)
             if closeness.ndim == 0:
                 return
             rounds = outcome.judged if not claim.needs else audit.meeting(self.check.needs + claim.needs)
@@ -108,10 +111,11 @@ class Tally:
                 self._sides = {name: float(x) for name, x in sides.items() if np.isfinite(x)}
 
     def _measure_tolerance(self, audit: BlockAudit, comparison: Comparison, rounds: Flags) -> None:
-        tolerance = np.broadcast_to(comparison.tolerance, rounds.shape)
+        tolerance = np.broadcast_to(comparison.spread(comparison.tolerance, len(rounds)), rounds.shape)
         self._tolerance = max(self._tolerance or 0.0, float(tolerance[rounds].max()))
         if comparison.size is not None and self._tolerance > CAP and not audit.facts.tolerance.is_fixed:
-            blurred = np.flatnonzero(rounds & (comparison.left <= comparison.size * CAP).by_round(len(rounds))[1])
+            within_cap = replace(comparison.left <= comparison.size * CAP, rounds=comparison.rounds)
+            blurred = np.flatnonzero(rounds & within_cap.by_round(len(rounds))[1])
             self._blurred += (audit.block.start + 1 + blurred[:1]).tolist()
             self._blurred_rounds += len(blurred)
 
@@ -125,6 +129,8 @@ class Tally:
 
     def _caveat(self) -> str:
         """What a proved claim does not show."""
+        if self._settled:
+            return messages.settled(self._settled)
         if self._is_vacuous:
             return messages.VACUOUS
         if self.check.group != "claim" or self._judged == self._rounds:
@@ -154,6 +160,7 @@ class Tally:
             premise=premise,
             rounds_judged=self._judged,
             rounds_failing=self._failing,
+            rounds_settled=self._settled,
             tightest_round=self._tightest and self._tightest[1],
             error_bound=self._error if self._error is not None and np.isfinite(self._error) else None,
             tolerance=self._tolerance,
