@@ -107,7 +107,13 @@ def problem(row):
     settings |= {"model": "disjoint", "arms": row.arms} if row.disjoint else {}
     settings |= {"initial_V": V, "initial_b": b} if row.history else {}
     settings |= {"theta_star": star if row.disjoint else star[0]} if row.star else {}
-    return items.astype(row.dtype)[picks], (means + 0.3 * rng.normal(size=means.shape)).astype(row.dtype), settings, V, b
+    return (
+        items.astype(row.dtype)[picks],
+        (means + 0.3 * rng.normal(size=means.shape)).astype(row.dtype),
+        settings,
+        V,
+        b,
+    )
 
 
 def play(row, offers, rewards, V, b):
@@ -150,7 +156,10 @@ def play(row, offers, rewards, V, b):
             is_due = name in values or (is_shown and (name not in ("V", "W") or t % 200 == 199))
             column.append((values | state)[name].copy() if is_due else None)
     log = {name: x if any(value is None for value in x) else np.array(x) for name, x in log.items()}
-    discount = {"discount": np.where(rounds % (fades or 1), 1, 0.9995), "discount_arms": "played" if row.disjoint else None}
+    discount = {
+        "discount": np.where(rounds % (fades or 1), 1, 0.9995),
+        "discount_arms": "played" if row.disjoint else None,
+    }
     declared = {
         "weights": {"weight": 1.0 + rounds % 3},
         "delay": {"delay": 5},
@@ -211,7 +220,9 @@ def main():
         found.append(measure(draw(seed, options.embeddings), options.through))
         print(found[-1][1], file=sys.stderr, flush=True)
     ratios = np.array([ratio for ratio, _ in found if ratio < np.inf])
-    print(f"Median {np.median(ratios):.2f}; {(ratios >= 1).sum()} of {len(ratios)} audits are as fast as their learners.\n")
+    print(
+        f"Median {np.median(ratios):.2f}; {(ratios >= 1).sum()} of {len(ratios)} audits are as fast as their learners.\n"
+    )
     print("| seed | run | status | learner, s | audit, s | times as fast | extra MB |\n|--:|---|---|--:|--:|--:|--:|")
     print(*(line for _, line in sorted(found)[:10]), sep="\n")
 

@@ -16,11 +16,14 @@ from linucb_check.trace import layout
 
 IDENTITIES = ("pivots", "inverse", "determinant", "det_ratio")
 KINDS = {"plain": {}, "late slates": {"weight": 0.5, "delay": 3, "slate": 2}, "disjoint": {"model": "disjoint"}}
+KINDS |= {"window": {"window": 30}, "fading": {"discount": 0.99, "discount_lam": True}}
 
 
 def with_rows(monkeypatch, change):
     sound = Stretches.__init__
-    monkeypatch.setattr(Stretches, "__init__", lambda self, V, errors, rows: sound(self, V, errors, change(rows)))
+    monkeypatch.setattr(
+        Stretches, "__init__", lambda self, V, errors, x: sound(self, V, errors, x._replace(rows=change(x.rows)))
+    )
 
 
 def reversed_rows(monkeypatch):
@@ -104,7 +107,7 @@ def test_each_stretch_is_held_against_a_factorisation_of_its_own(monkeypatch):
 
 
 def test_a_state_that_no_update_follows_is_factorised_twice(monkeypatch):
-    run, sound = lc.simulate(dim=16, arms=3, rounds=20, window=5), fresh_eliminations.fresh_log_dets
+    run, sound = lc.simulate(dim=48, arms=3, rounds=20, discount=0.9), fresh_eliminations.fresh_log_dets
     assert errors(run, "determinant").max() < 1e-9
     monkeypatch.setattr(in_stretches, "fresh_log_dets", lambda *given: sound(*given) + 1e-5)
     assert errors(run, "determinant").min() > 9e-6

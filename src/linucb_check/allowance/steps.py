@@ -11,7 +11,7 @@ from linucb_check.allowance.rule import CAP, EPSILON, FLOOR, MARGIN, known, prin
 from linucb_check.allowance.sizes import Sizes
 from linucb_check.arithmetic.floats import FloatArray, nearest_floats
 from linucb_check.model.block import Block
-from linucb_check.model.prefix_sums import rough_grams
+from linucb_check.model.prefix_sums import rough_b, rough_grams
 from linucb_check.trace.batch import Flags, Indices, Logged
 
 _OUR_ROUNDING = 2.0**-39  # more than `rough_grams` can lose, as a share of an entry's size
@@ -88,7 +88,7 @@ class Steps:
 
         places = np.unique(np.r_[np.flatnonzero(telling), np.flatnonzero(telling[1:]), lasts])
         distinct, where = np.unique(states[places], return_inverse=True)
-        true = rough_grams(block, distinct)[:, :-1, slice(-1) if is_V else -1][where]
+        true = (rough_grams(block, distinct)[:, :-1, :-1] if is_V else rough_b(block)[distinct])[where]
         logged = nearest_floats(log.at(rounds[places]))
         error, blur = logged - true, printing_errors(logged, block.settings.printed_digits)
         roots = np.sqrt(sizes[places])

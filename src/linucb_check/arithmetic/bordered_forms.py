@@ -13,7 +13,7 @@ from linucb_check.arithmetic.preconditioner import preconditioned
 Positions = NDArray[np.intp]
 SINGLE_UNIT = 2.0**-24
 _SINGLE_SQUARES = (2.0**-40, 2.0**40)  # of ‖q‖², within which float32's underflows are negligible
-ERROR_FACTORS = 6  # that `enclosed_forms` takes
+ERROR_FACTORS = 7  # that `enclosed_forms` takes
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Forms:
     R: Any
     scale: Any
     G: Any
+    signs: Any  # of the rows of G, or None if all are 1
     phi: Any
     phi_unit: float = 1  # of which `phi` is a multiple
     splits: bool = False
@@ -36,7 +37,8 @@ class Forms:
         if q.dtype != np.float64:
             squares[(squares < _SINGLE_SQUARES[0]) | (squares > _SINGLE_SQUARES[1])] = np.nan
         estimate = np.vecdot(q, self.phi[positions, None]) * np.float64(self.phi_unit)
-        return estimate, squares - np.vecdot(taken, taken), squares, lengths
+        signed = taken if self.signs is None else taken * self.signs[:top]
+        return estimate, squares - np.vecdot(signed, taken), squares, lengths
 
 
 def enclosed_forms(found: FloatArray, factors: FloatArray) -> tuple[Interval, Interval]:
@@ -44,9 +46,9 @@ def enclosed_forms(found: FloatArray, factors: FloatArray) -> tuple[Interval, In
 
     The factors leave room for the few roundings here.
     """
-    (estimate, u, squares, lengths), (of_image, of_squares, of_u, zeta, xi, phi_norm) = found, factors
+    (estimate, u, squares, lengths), (of_image, of_squares, of_u, zeta, xi, phi_norm, unit) = found, factors
     image_error, length = of_image * np.sqrt(lengths), np.sqrt(squares)
     error = of_squares * squares + image_error * (2 * length + image_error) + of_u * abs(u)
-    widths = Interval(np.sqrt(np.maximum(u - error, 0)), np.sqrt(u + error), nonnegative=True)
-    error = zeta * widths.hi + xi * length + phi_norm * image_error
-    return Interval(estimate - error, estimate + error), widths
+    least, most = np.sqrt(np.maximum(u - error, 0)), np.sqrt(u + error)
+    error = zeta * most + xi * length + phi_norm * image_error
+    return Interval(estimate - error, estimate + error), Interval(least * unit, most * unit, nonnegative=True)

@@ -88,3 +88,16 @@ def cholesky(matrices: FloatArray) -> FloatArray:
             if linalg.lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
                 matrix[:] = np.nan
     return found
+
+
+def inverse_factor(matrices: FloatArray, signs: FloatArray | None = None) -> FloatArray:
+    """Return a lower triangular X with X·M·Xᵀ near I, or near diag(signs). LAPACK has the second only with pivoting."""
+    if signs is None:
+        return inverse(cholesky(matrices))
+    X = np.zeros(matrices.shape)
+    for k in range(matrices.shape[-1]):
+        column = (X[:, :k, :k] @ matrices[:, :k, k, None])[..., 0]
+        signed = column * signs[:, :k]
+        X[:, k, k] = diagonal = (signs[:, k] * (matrices[:, k, k] - np.vecdot(signed, column))) ** -0.5
+        X[:, k, :k] = (signed[:, None] @ X[:, :k, :k])[:, 0] * -diagonal[:, None]
+    return X

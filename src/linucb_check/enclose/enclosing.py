@@ -160,7 +160,9 @@ class Enclosed:
             self._efforts, self._is_beyond[:] = [], True
         self._has_tried(effort)[rounds] = True
         self._has_tried(PLAIN)[rounds] |= not stretches.is_screened
-        return self._record(stretches.eliminated(), rebased.block, rounds, stretches.certified_rounds), stretches
+        is_held = (rounds < len(self.rung) - 1) | self.is_eliminated[-1]
+        valid = stretches.certified_rounds & is_held
+        return self._record(stretches.eliminated(), rebased.block, rounds, valid), stretches
 
     def _in_batch(self, rung: BatchedRung, rebased: Rebased, rounds: Indices) -> Flags:
         if self._efforts:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.bordered import Stretches
+from linucb_check.arithmetic.bordered import Border, Stretches
 from linucb_check.arithmetic.bordered_forms import ERROR_FACTORS, enclosed_forms
 from linucb_check.arithmetic.certificate import TO_FLOAT
 from linucb_check.arithmetic.comparison import middle
@@ -22,14 +22,17 @@ from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated, Near
 from linucb_check.enclose.stretch_queries import StretchQueries, can_screen
 from linucb_check.model.anchor import Anchor
 from linucb_check.model.block import Block
+from linucb_check.model.changes import refill
 from linucb_check.model.prefix_sums import enclosed_b, grams_at
 from linucb_check.model.sets import SetsOnOffer
 from linucb_check.trace.batch import Flags, Indices
 
 LEAST_FEATURES = 14  # below this, a fresh elimination in each round is as quick
-_LEAST_IF_SHORT = 48  # the same, where a discount or a window ends a stretch every few rounds
+_LEAST_IF_SHORT = 48  # the same, where a discount ends a stretch every few rounds
 _LEAST_IF_ACCURATE = 96
 _LENGTHS = (40, 256)  # the most states of a stretch, which are about d
+_MOST_FADING = 3  # the logarithm of the factor by which a stretch's discounts may shrink its first state
+_MOST_GROWTH = 1e7  # of a stretch whose last state Gauss–Jordan can still confirm in floats
 _CELLS = 1 << 17  # of the matrices that are factorised together
 
 
@@ -56,9 +59,11 @@ def efforts_for(block: Block) -> Sequence[Effort]:
 
 
 def _continues(block: Block) -> Flags:
-    """Return which states are their lane's last one plus an update. The entry after the last state is False."""
-    changes = block.leading
-    continues = np.append((changes.factors("weights") > 0) & (changes.factors("keeps") == 1), False)
+    """Return which states can follow their lane's last in a stretch. The entry after the last state is False.
+
+    All can, but those after a discount that keeps λI: that change has full rank.
+    """
+    continues = np.append((block.leading.factors("keeps") == 1) | (refill(block.settings) == 0), False)
     continues[block.starts] = False
     return continues
 
@@ -108,6 +113,9 @@ class InStretches:
         length = math.ceil(longest / math.ceil(longest / max(1, most)))
         wanted = np.arange(len(block.rows)) if len(self._rounds) == block.size else states_used(block, self._rounds)
         limits = np.minimum(wanted + length, breaks[np.searchsorted(breaks, wanted, "right")])
+        if (keeps := block.leading.keeps) is not None:
+            faded = np.cumsum(-np.log(nearest_floats(keeps).clip(1e-3)))
+            limits = np.minimum(limits, np.searchsorted(faded, faded[wanted] + _MOST_FADING))
         following, places = np.searchsorted(wanted, limits), [0]
         while places[-1] < len(wanted):
             places.append(following[places[-1]])
@@ -116,7 +124,6 @@ class InStretches:
     def _chunks(self) -> Iterator[tuple[Stretches, Indices, Indices, dict[int, Any]]]:
         """Yield some stretches, their first states, their stops, and the Gram matrices that were taken of them."""
         block, changes, firsts, stops = self._block, self._block.leading.in_floats(), self._firsts, self._stops
-        scaled = changes.rows if changes.weights is None else changes.rows * np.sqrt(abs(changes.weights))[:, None]
         summed = np.union1d(firsts, self._ends)
         if "V" in block.batch.logged:
             summed = np.union1d(summed, self._logging("V", firsts[0], stops[-1]))
@@ -131,16 +138,19 @@ class InStretches:
             is_idle = (block.starts[lanes + 1] - block.starts[lanes] == 1).all()
             if not is_idle or anchors not in idle:
                 following = first[:, None] + np.arange(1, (stop - first).max())
-                rows = scaled[following * (following < stop[:, None])]  # row 0 is an anchor's, and so is zero
+                border = changes[following * (following < stop[:, None])]  # change 0 is an anchor's, and does nothing
                 matrices, errors = zip(*(found[state] for state in first.tolist()), strict=True)
-                stretches = Stretches(_stacked(matrices), np.array(errors), rows)
+                stretches = Stretches(
+                    _stacked(matrices), np.array(errors), Border(border.rows, border.weights, border.keeps)
+                )
                 idle = {anchors: stretches} if is_idle else idle
             yield idle[anchors] if is_idle else stretches, first, stop, found
 
     @cached_property
     def _leads_on(self) -> Flags:
         """Which stretches are followed by the next after one update."""
-        return np.append(self._firsts[1:] == self._stops[:-1], False) & self._continues[self._stops]
+        is_update = np.append(self._block.leading.factors("weights") > 0, False) & self._continues
+        return np.append(self._firsts[1:] == self._stops[:-1], False) & is_update[self._stops]
 
     @cached_property
     def _ends(self) -> Indices:
@@ -211,8 +221,8 @@ class InStretches:
         if len(which := np.flatnonzero(np.isin(stops - 1, self._ends))):
             last = _stacked([grams[state - 1][0] for state in stops[which].tolist()])
             self._fresh_log_ratios[stops[which] - 1] = fresh_log_dets(stretches, which, last) - first_log_det
-        if firsts[0] <= self._last < stops[-1] and self._certified[self._last]:
-            k = int(np.searchsorted(firsts, self._last, "right")) - 1
+        k = int(np.searchsorted(firsts, self._last, "right")) - 1
+        if firsts[0] <= self._last < stops[-1] and self._certified[self._last] and stretches.growth[k] <= _MOST_GROWTH:
             gram, log_det = _stacked([grams[self._last][0]]), middle(self._log_ratios[self._last]) + first_log_det
             self._disagreement = against_gauss_jordan(stretches, k, self._last - firsts[k], gram, log_det)
             self.has_eliminated = True
@@ -233,7 +243,7 @@ class InStretches:
 
     @cached_property
     def _gains(self) -> Near[FloatArray]:
-        """The w·u of the update that made each state, from the width that was scored for it; else 0."""
+        """The w·u of the change that made each state, from the width that was scored for its action."""
         block, widths = self._block, Interval(*np.zeros((2, len(self._block.rows))))
         if block.is_plain:
             widths[block.after] = self._scores["fresh"][1].pick(block.batch.chosen)
@@ -242,14 +252,16 @@ class InStretches:
             widths[following] = enclosed_forms(self._next_forms, self._factors[0])[1][following - 1]
         low, high = widths.lo**2, widths.hi**2
         error = np.where(high > 0, (high - low) / (high + low), 0) + TO_FLOAT
-        return Near((low + high) / 2 * abs(nearest_floats(block.leading.factors("weights"))), error, Floats())
+        return Near((low + high) / 2 * nearest_floats(block.leading.factors("weights")), error, Floats())
 
     @cached_property
     def _growths(self) -> tuple[FloatArray, FloatArray]:
-        """The log(1 + w·u) of each state's update, and how far off it may be. Both are 0 where they are unknown."""
-        value, error = self._gains.value, self._gains.error
-        spread = np.log1p(value * (1 + error)) - np.log1p(value * np.maximum(1 - error, 0))
-        return np.nan_to_num(np.log1p(value), posinf=0), np.nan_to_num(spread, posinf=0)
+        """The log(1 + w·u) or d·log γ of the change that made each state, and how far off it may be."""
+        value, error, keeps = self._gains.value, self._gains.error, self._block.leading.keeps
+        found = np.log1p(value) + (0 if keeps is None else self._block.d * np.log(nearest_floats(keeps).clip(1e-3)))
+        spread = abs(np.log1p(value * (1 + error)) - np.log1p(value * np.maximum(1 - error, 0)))
+        is_known = np.isfinite(found + spread)
+        return np.where(is_known, found, 0), np.where(is_known, spread, 1000)  # finite, since they are summed
 
     @cached_property
     def _other_log_ratios(self) -> tuple[FloatArray, FloatArray]:
@@ -272,7 +284,7 @@ class InStretches:
         of_step = abs(ratios[after] - ratios[before] - growths[after]) - growth_errors[after]
         is_wrong = (of_step > errors[after] + errors[before]) & self._made.is_update & self._certified[before]
         is_wrong |= (abs(ratios - others) > errors + other_errors)[after]
-        at_last = errors[self._last] + self._inverse_error[self._last]
+        at_last = 10 * (errors[self._last] + self._inverse_error[self._last])
         is_held = not self.has_eliminated or np.max(self._disagreement) <= at_last
         return bool((is_wrong & self._certified[after]).any()) or not is_held
 

@@ -173,12 +173,17 @@ def rough_grams(block: Block, states: Indices) -> FloatArray:
     return np.array([gram for gram, _ in grams_at(block, states)])
 
 
+def rough_b(block: Block) -> FloatArray:
+    """Return b (states, d) in floats, which takes no matrix."""
+    rows, firsts = nearest_floats(block.rows), [anchor.floats[:-1, -1].copy() for anchor in block.anchors]
+    return block.lane_sums(block.weighted(rows[:, :-1] * rows[:, -1:]), firsts)
+
+
 def enclosed_b(block: Block) -> Interval:
     """(B) Enclose b (d, states), each entry to within a share of its own terms' magnitudes."""
-    rows, anchors = nearest_floats(block.rows), block.anchors
-    b = block.lane_sums(block.weighted(rows[:, :-1] * rows[:, -1:]), [anchor.floats[:-1, -1] for anchor in anchors])
+    b, anchors = rough_b(block), block.anchors
     mass = block.lane_sums(b_magnitudes(block.leading), [anchor.mass for anchor in anchors])
-    share = gamma(4 * len(rows) + 4096, Floats.unit) + max(anchor.eta for anchor in anchors)
+    share = gamma(4 * len(b) + 4096, Floats.unit) + max(anchor.eta for anchor in anchors)
     if not is_tame(block.leading, block.settings, mass[block.starts[:-1]]):
         return Interval.unknown(b.T.shape)
     return Interval.around(b.T, SAFETY * share * (mass.T + (UNDERFLOW if block.is_long else 0)))
