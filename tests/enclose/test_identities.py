@@ -22,7 +22,7 @@ KINDS |= {"window": {"window": 30}, "fading": {"discount": 0.99, "discount_lam":
 def with_rows(monkeypatch, change):
     sound = Stretches.__init__
     monkeypatch.setattr(
-        Stretches, "__init__", lambda self, V, errors, x: sound(self, V, errors, x._replace(rows=change(x.rows)))
+        Stretches, "__init__", lambda self, V, e, x, n: sound(self, V, e, x._replace(rows=change(x.rows)), n)
     )
 
 
@@ -45,7 +45,7 @@ def scores_of_the_state_before(monkeypatch):
 
 def a_wrong_first_state(monkeypatch):
     sound = Stretches.__init__
-    monkeypatch.setattr(Stretches, "__init__", lambda self, V, errors, rows: sound(self, V * 1.01, errors, rows))
+    monkeypatch.setattr(Stretches, "__init__", lambda self, V, *rest: sound(self, V * 1.01, *rest))
 
 
 def a_wrong_constant_in_the_determinant(monkeypatch):
@@ -90,7 +90,7 @@ def test_a_planted_fault_breaks_an_identity_and_no_verdict_rests_on_it(plant, ki
     assert (sound.status, sound.eliminations) == ("pass", 1)
     assert errors(run, FAULTS[plant]).max() < 1e-9
     plant(monkeypatch)
-    assert errors(run, FAULTS[plant]).max() > 1e-4
+    assert np.nanmax(errors(run, FAULTS[plant])) > 1e-4
     report = lc.audit(run)
     assert (report.status, report.eliminations) == ("pass", 100)
     assert np.array([*report.values.values()]) == pytest.approx(np.array([*sound.values.values()]), abs=1e-7)

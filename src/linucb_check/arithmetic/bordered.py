@@ -47,7 +47,7 @@ class Border(NamedTuple):
 class Stretches:
     """Position t of a stretch is the state after t of its rows. The results hold where `certified`."""
 
-    def __init__(self, first: FloatArray | Pair, errors: FloatArray, changes: Border) -> None:
+    def __init__(self, first: FloatArray | Pair, errors: FloatArray, changes: Border, splits: int = 1) -> None:
         """Take the first Gram matrices, with entry (i, j) within √(errors_i·errors_j), and the changes after them."""
         rows, weights, keeps = changes
         # A state is `_faded` times a sum in which later rows weigh that much more. Nothing else knows of discounts.
@@ -68,15 +68,16 @@ class Stretches:
         first_x = np.sqrt(np.maximum(diagonal[:, -1] + errors[:, -1], errors[:, -1] / eta))[:, None]
         self._eta, self._first_x, self.x = eta[:, None], first_x, np.hypot(first_x, self._y_norm)
         self._last_roots = np.sqrt(diagonal[:, :-1] + np.einsum("sti,sti->si", rows[..., :-1], rows[..., :-1]))
-        self.preconditioner = Preconditioner(first[:, :-1, :-1], eta)
+        self.preconditioner = Preconditioner(first[:, :-1, :-1], eta, splits)
         self._border(*self.preconditioner.times(rows[..., :-1]))
         first_error = self.preconditioner.omega[:, None]
         self.omega = SAFETY * self._sigma * (first_error + 2 * self._delta) + of_fading
         self.inverse_error = SAFETY * (self.omega + self._mu)
         self.det_error = SAFETY * (
             self.preconditioner.trace_error[:, None]
-            + self._G_norm * (first_error * self._G_norm + 2 * self._sigma * self._delta)
-            + np.sqrt(self._positions) * self._mu
+            + self._G_norm * (first_error * self._G_norm + 2 * self._sigma * self._delta + 2 * self._nu)
+            + self._border_trace_error
+            + self._mu**2
             + (self._d + 1) * (self.omega**2 + of_fading)
         )
         self.certified = (
@@ -99,6 +100,7 @@ class Stretches:
         diagonals(residual)[:] -= signs
         self._nu = SAFETY * gamma(self._positions + 1) * _prefix_norms(apply(self._X_sizes, lengths))
         unseen = gamma(self._d + self._positions + 2) * (_prefix_norms(X) ** 2 + self._G_norm**2)
+        self._border_trace_error = _prefix_sums(abs(diagonals(residual))) + unseen
         self._mu = SAFETY * (_prefix_norms(residual) + unseen + 2 * np.sqrt(self._sigma) * self._nu)
         self._kappa = SAFETY * self._sigma * (self._mu + 2 * self._nu)
 
@@ -119,6 +121,11 @@ class Stretches:
     def growth(self) -> FloatArray:
         """An estimate of how far from I each stretch takes R·V·Rᵀ, as a condition number."""
         return (1 + self._Z_norm[:, -1] ** 2) * self._sigma[:, -1]
+
+    @property
+    def conditioning(self) -> FloatArray:
+        """An estimate of the condition number of each last V, whatever the features' units."""
+        return self.preconditioner.amplification**2 * self.growth
 
     def _solve(self, b: FloatArray, y: FloatArray) -> tuple[FloatArray, ...]:
         """Return φ_0 ≈ R·b; h ≈ X·(y − Z·φ_0); the error of h; and that which R's products put into p."""
@@ -213,7 +220,7 @@ class Stretches:
 
     def forms(self, k: int) -> Forms:
         """Return those of stretch k."""
-        R, scale, splits = self.preconditioner.R, self.preconditioner.scale, self.preconditioner.splits
+        R, scale, splits = self.preconditioner.R, self.preconditioner.scale, self.preconditioner.splits_images
         signs = None if self._signs is None else self._signs[k]
         return Forms(R[k], scale[k], self._G[k], signs, self._estimates[0][k], splits=splits)
 

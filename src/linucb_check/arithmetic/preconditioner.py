@@ -40,8 +40,9 @@ class Preconditioner:
     `rounding`·`norm`·‖scale·a‖ of the true one.
     """
 
-    def __init__(self, V: FloatArray | Pair, eta: FloatArray) -> None:
-        """Each entry of V is within `eta` of its size (G). Given pairs, it forms its products by splitting."""
+    def __init__(self, V: FloatArray | Pair, eta: FloatArray, splits: int = 1) -> None:
+        """Each entry of V is within `eta` of its size (G). Given pairs, it splits its products so many times."""
+        self._splits = splits
         rough = V.hi if isinstance(V, Pair) else V
         d, self.roots = rough.shape[-1], np.sqrt(diagonals(rough))
         self.scale = np.ldexp(1.0, -np.frexp(self.roots * 0.5**0.5)[1])
@@ -60,7 +61,7 @@ class Preconditioner:
         column_sums = apply(sizes.mT, ones)
         self.amplification = norms(apply(sizes, self.roots * self.scale))  # ‖|R|s‖
         if isinstance(V, Pair):
-            unseen = 2 * split_error(d) * frobenius**2 * size + gamma(2) * d**0.5
+            unseen = 2 * split_error(d, splits) * frobenius**2 * size + gamma(2) * d**0.5
             unseen_in_trace = unseen * d**0.5
         else:
             row_sums = apply(sizes, self.scale * apply(abs(V), self.scale * column_sums))
@@ -69,20 +70,20 @@ class Preconditioner:
         self.omega = SAFETY * (norms(near_identity) + of_gram + unseen)
         self.trace_error = SAFETY * (abs(diagonals(near_identity)).sum(axis=1) + of_gram + unseen_in_trace)
         self.norm = np.minimum(frobenius, np.sqrt(apply(sizes, ones).max(axis=1) * column_sums.max(axis=1)))  # of |R|
-        self.splits = isinstance(V, Pair) and bool((gamma(d) * self.norm > 10 * _NEGLIGIBLE).any())
-        self.rounding = SAFETY * (gamma(6) + d**0.5 * split_error(d) if self.splits else gamma(d + 5))
+        self.splits_images = isinstance(V, Pair) and (splits > 1 or bool(gamma(d) * self.norm.max() > 5 * _NEGLIGIBLE))
+        self.rounding = SAFETY * (gamma(6) + d**0.5 * split_error(d) if self.splits_images else gamma(d + 5))
 
     def transformed(self, V: Pair, which: Any = slice(None)) -> tuple[FloatArray, FloatArray]:
         """Return R·V·Rᵀ for those of the factors, and the norm of each scaled V."""
         R, units = self.R[which], self.scale[which, :, None] * self.scale[which, None]
         scaled = Pair(V.hi * units, V.lo * units)
-        half = split_product(scaled, R, triangular.times_transpose)
-        found = split_product(Pair(half.hi.mT.copy(), half.lo.mT.copy()), R, triangular.times_transpose)
+        half = split_product(scaled, R, self._splits, triangular.times_transpose)
+        found = split_product(Pair(half.hi.mT.copy(), half.lo.mT.copy()), R, self._splits, triangular.times_transpose)
         return found.hi, norms(scaled.hi)
 
     def times(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the images of the rows (matrices, n, d), and the bound on the error of each."""
-        images, lengths = preconditioned(rows, self.R, self.scale[:, None], self.splits)
+        images, lengths = preconditioned(rows, self.R, self.scale[:, None], self.splits_images)
         return images, (self.rounding * self.norm)[:, None] * np.sqrt(lengths)
 
     @property
@@ -100,5 +101,5 @@ def preconditioned(rows: FloatArray, R: Any, scale: Any, splits: bool) -> tuple[
         scaled *= scale
     flat, lengths = scaled.reshape(*R.shape[:-2], -1, R.shape[-1]), np.vecdot(scaled, scaled)
     if splits:
-        return split_product(flat, R, triangular.times_transpose).hi.reshape(rows.shape), lengths
+        return split_product(flat, R, 1, triangular.times_transpose).hi.reshape(rows.shape), lengths
     return triangular.times_transpose(flat, R, overwrite=True).reshape(rows.shape), lengths

@@ -114,11 +114,17 @@ class Quantities(Terms):
         best = values.where(self.facts.unplayed[:, self.rounds], played.least() - 1).top(size)
         return (best + (-played.where(self._slate >= 0, best[0] + 1)).top(size)).maximum(0).total()
 
-    def _true_lead(self, values: Num) -> Num:
-        """For true values, in which a copy of the played action ties with it exactly. Intervals cannot see that."""
-        lead, has_copies = self.lead(values), self.block.lanes == 1 and self._slate is None
+    def _true_lead(self, values: Num, freshness: Freshness | None = None) -> Num:
+        """For true values, in which a copy of the played action ties with it exactly. Intervals cannot see that.
+
+        Given the states of some scores, arms that have learned nothing in them are copies of one another.
+        """
+        lead, has_copies = self.lead(values), self._slate is None and (self.block.lanes == 1 or freshness is not None)
         if isinstance(lead, Interval) and has_copies and (near := (lead.lo == 0) & (lead.hi > 0)).any():
             suspects = near & (values.bounds().hi >= values.pick(self.chosen).bounds().lo)
+            if self.block.lanes > 1 and freshness is not None:
+                is_blank = self.block.is_blank[self.block.states_before(freshness, self.rounds)]
+                suspects &= is_blank & is_blank[self.chosen, np.arange(len(self.index))]
             return values.lead_over(self.chosen, self.block.offers.rivals_without_copies(self.index, suspects))
         return lead
 
@@ -272,7 +278,7 @@ class Quantities(Terms):
 
     def _shortfall(self, freshness: Freshness, scores: Num, played: Num, radius: Num) -> Num:
         return self._over_curved(
-            self._true_lead(scores), lambda: self._curved_score(freshness, radius, played) - played
+            self._true_lead(scores, freshness), lambda: self._curved_score(freshness, radius, played) - played
         )
 
     def _curved_score(self, freshness: Freshness, radius: Num, played: Num) -> Num:

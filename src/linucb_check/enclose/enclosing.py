@@ -11,7 +11,7 @@ from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.enclose.enclosures import Enclosures, freshnesses, matrix_states, state_names, states_used
 from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated
 from linucb_check.enclose.in_batch import InBatch
-from linucb_check.enclose.in_stretches import ACCURATE, ONE_BY_ONE, PLAIN, Effort, InStretches, efforts_for, suits
+from linucb_check.enclose.in_stretches import NARROWING, ONE_BY_ONE, PLAIN, Effort, InStretches, efforts_for, suits
 from linucb_check.enclose.ladder import RUNGS, BatchedRung, Ladder, Rung, climb
 from linucb_check.enclose.rebasing import Rebased, repays_whitening, rescaled, whitened
 from linucb_check.model.block import Block
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Identity = Callable[[Eliminated], FloatArray]
 _LOG = logging.getLogger(__name__)
-_FEW_OPERATIONS = 1 << 22  # for which Gauss–Jordan costs less than the set-up of one more bordered pass
+_FEW_OPERATIONS = 1 << 20  # for which Gauss–Jordan costs less than the set-up of one more bordered pass
 _BUFFER = 256  # with its default buffer numpy copies broadcast operands, which doubles the cost of a product
 _SLICE = 64  # rounds taken at a time by the arithmetics that hold Python objects
 
@@ -85,8 +85,7 @@ class Enclosed:
         self.measured: list[Any] = []
         self._efforts = efforts_for(block) if ladder.bordered and suits(block) else []
         self._tried: dict[Effort, Flags] = {}  # the rounds that each has been spent on
-        # Whether plain passes, and accurate ones, have found the state of each round too ill-conditioned.
-        self._is_beyond = np.zeros((2, block.size), bool)
+        self._splits = np.zeros(block.size, np.intp)  # the fewest that each round's states have shown to need
         every = np.arange(block.size)
         steps = [partial(self._in_batch, rung, fine.rescaled) for rung in ladder.batched]
         if ladder.bordered:  # whitening helps where Gauss–Jordan in floats fails, and costs less if stretches suit
@@ -118,11 +117,11 @@ class Enclosed:
 
     def narrowings(self, fine: FineValues) -> Iterator[Callable[[Indices], None]]:
         """Yield the ways to narrow some rounds further in floats, the cheapest first."""
-        for effort in (PLAIN, ACCURATE, ONE_BY_ONE) if self._efforts else ():
+        for effort in NARROWING if self._efforts else ():
             yield partial(self._narrow, effort, fine)
 
     def _narrow(self, effort: Effort, fine: FineValues, rounds: Indices) -> None:
-        rounds = rounds[~self._has_tried(effort)[rounds] & ~self._is_beyond[int(effort.accurate), rounds]]
+        rounds = rounds[~self._has_tried(effort)[rounds] & (self._splits[rounds] <= effort.splits)]
         if len(rounds):
             self._pass(effort, fine.rescaled, rounds)
 
@@ -132,24 +131,26 @@ class Enclosed:
     def _in_stretches(self, effort: Effort, rebased: Rebased, rounds: Indices) -> Flags:
         """Spend the effort on those of the rounds that it may settle."""
         block, is_first = rebased.block, not self._tried
-        wanted = ~self._is_beyond[int(effort.accurate), rounds]
-        if effort == ACCURATE and not is_first:  # it mends the first state of a stretch, and nothing else
-            wanted &= self._is_beyond[0, rounds]
+        # Splitting mends only the first state of a stretch, and a shorter stretch only the later ones.
+        needed = np.maximum(self._splits[rounds], self._efforts[0].splits if self._efforts else 0)
+        is_long = effort.shorter == 1 and not is_first
+        wanted = needed == effort.splits if is_long or effort.splits > 1 else needed <= effort.splits
+        wanted |= (effort == ONE_BY_ONE) & (needed <= effort.splits)
         if not is_first and (len(rounds) * block.d + rounds[-1]) * block.d**2 <= _FEW_OPERATIONS:
             wanted[:] = False
         if wanted.any():
             # A plain pass leaves room for the errors of all lanes to add up in a value.
             limit = ACCEPTED_ERROR / (
-                1 if effort.accurate else 2 if block.settings.initial_V is None else 2 * block.lanes
+                1 if effort.splits else 2 if block.settings.initial_V is None else 2 * block.lanes
             )
             errors, stretches = self._pass(effort, rebased, rounds[wanted])
-            is_ill_conditioned = stretches.ill_conditioned_rounds(limit / 4)
-            self._is_beyond[: 1 + effort.accurate, rounds[wanted]] |= is_ill_conditioned
+            ill_conditioned = rounds[wanted][stretches.ill_conditioned_rounds(limit / 4)]
+            self._splits[ill_conditioned] = np.maximum(self._splits[ill_conditioned], effort.splits + 1)
             wanted[wanted] = errors <= limit
         return wanted
 
     def _pass(self, effort: Effort, rebased: Rebased, rounds: Indices) -> tuple[FloatArray, InStretches]:
-        if effort == ONE_BY_ONE:
+        if effort.shorter == ONE_BY_ONE.shorter:
             say_why(
                 rebased.block, rounds, "a factorisation each: their updates are large beside V, or a check is close"
             )
@@ -157,7 +158,7 @@ class Enclosed:
         stretches.narrow(rebased.writing_to(self.enclosures))
         self.is_eliminated[-1] |= stretches.has_eliminated
         if stretches.is_contradicted:  # no later pass can be trusted either
-            self._efforts, self._is_beyond[:] = [], True
+            self._efforts, self._splits[:] = [], ONE_BY_ONE.splits + 1
         self._has_tried(effort)[rounds] = True
         self._has_tried(PLAIN)[rounds] |= not stretches.is_screened
         is_held = (rounds < len(self.rung) - 1) | self.is_eliminated[-1]

@@ -19,7 +19,7 @@ def _matrices(stretches: Stretches, which: Indices, grams: FloatArray | Pair) ->
     factor = stretches.preconditioner
     if not isinstance(grams, Pair):
         return grams[:, :-1, :-1], None
-    if not (factor.amplification[which] ** 2 * stretches.growth[which] > _SENSITIVE).any():
+    if not (stretches.conditioning[which] > _SENSITIVE).any():
         return grams.hi[:, :-1, :-1], None
     return factor.transformed(grams[:, :-1, :-1], which)[0], factor.R[which] * factor.scale[which, None]
 

@@ -13,7 +13,7 @@ from linucb_check.arithmetic.bordered import Border, Stretches
 from linucb_check.arithmetic.bordered_forms import ERROR_FACTORS, enclosed_forms
 from linucb_check.arithmetic.certificate import TO_FLOAT
 from linucb_check.arithmetic.comparison import middle
-from linucb_check.arithmetic.floats import SAFETY, SMALLEST, FloatArray, Floats, in_range, nearest_floats
+from linucb_check.arithmetic.floats import SAFETY, SMALLEST, FloatArray, Floats, gamma, in_range, nearest_floats
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.arithmetic.pairs import Pair
 from linucb_check.enclose.enclosures import Enclosures, StateValue, freshnesses, states_used
@@ -25,7 +25,7 @@ from linucb_check.model.block import Block
 from linucb_check.model.changes import refill
 from linucb_check.model.prefix_sums import enclosed_b, grams_at
 from linucb_check.model.sets import SetsOnOffer
-from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.batch import Flags, Indices, Numbers
 
 LEAST_FEATURES = 14  # below this, a fresh elimination in each round is as quick
 _LEAST_IF_SHORT = 48  # the same, where a discount ends a stretch every few rounds
@@ -40,21 +40,22 @@ _CELLS = 1 << 17  # of the matrices that are factorised together
 class Effort:
     """How hard a pass tries."""
 
-    accurate: bool = False  # Gram matrices in pairs, and residuals by split products
+    splits: int = 0  # of the products that make the first states and their residuals. Each gains some 20 bits
     shorter: float = 1  # stretches, by this factor, since large updates make a long one cancel
     screens: bool = False
 
 
-SCREENED, PLAIN, ACCURATE = Effort(screens=True), Effort(), Effort(accurate=True)
-ONE_BY_ONE = Effort(accurate=True, shorter=math.inf)
-EFFORTS = (SCREENED, ACCURATE, Effort(shorter=12), Effort(accurate=True, shorter=12), ONE_BY_ONE)
+SCREENED, PLAIN, ACCURATE, SHORT = Effort(screens=True), Effort(), Effort(1), Effort(1, 12)
+FINE, ONE_BY_ONE = Effort(2, 12), Effort(2, math.inf)
+EFFORTS = (SCREENED, ACCURATE, Effort(2), Effort(0, 12), SHORT, FINE, Effort(1, math.inf), ONE_BY_ONE)
+NARROWING = (PLAIN, ACCURATE, SHORT, FINE, ONE_BY_ONE)  # for rounds that are certified, but too wide for a check
 
 
 def efforts_for(block: Block) -> Sequence[Effort]:
-    """Return those to try in turn. With many features, only accurate passes resolve float64's tolerance."""
+    """Return those to try in turn. With many features, only split products resolve float64's tolerance."""
     logs = block.batch.logged.keys() & {"scores", "theta", "W", "det", "logdet"}
     if logs and block.settings.dtype != "float32" and block.d >= _LEAST_IF_ACCURATE:
-        return [effort for effort in EFFORTS if effort.accurate]
+        return [effort for effort in EFFORTS if effort.splits]
     return EFFORTS
 
 
@@ -97,7 +98,7 @@ class InStretches:
         self._is_covered, self._certified = np.zeros((2, count), bool)
         self._first_errors = np.zeros(count)
         self._factors = np.full((2, ERROR_FACTORS, count), np.nan)
-        self._inverse_error, self._fresh_log_ratios = np.full((2, count), np.nan)
+        self._inverse_error, self._fresh_log_ratios, self._fresh_errors = np.full((3, count), np.nan)
         self._next_forms = np.full((4, count), np.nan)  # of the update that leads on from each state
         self._last = int(block.after[-1]) if holds_last and rounds[-1] == block.size - 1 else -1
         self._disagreement = 0.0, 0.0  # with Gauss–Jordan, of the inverse and of the determinant
@@ -127,7 +128,7 @@ class InStretches:
         summed = np.union1d(firsts, self._ends)
         if "V" in block.batch.logged:
             summed = np.union1d(summed, self._logging("V", firsts[0], stops[-1]))
-        grams = zip(summed.tolist(), grams_at(block, summed, self._effort.accurate), strict=True)
+        grams = zip(summed.tolist(), grams_at(block, summed, self._effort.splits), strict=True)
         step = max(1, _CELLS // max(block.d, int((stops - firsts).max())) ** 2)
         idle: dict[tuple[Anchor, ...], Stretches] = {}  # arms that were never played share an anchor
         for start in range(0, len(firsts), step):
@@ -141,7 +142,10 @@ class InStretches:
                 border = changes[following * (following < stop[:, None])]  # change 0 is an anchor's, and does nothing
                 matrices, errors = zip(*(found[state] for state in first.tolist()), strict=True)
                 stretches = Stretches(
-                    _stacked(matrices), np.array(errors), Border(border.rows, border.weights, border.keeps)
+                    _stacked(matrices),
+                    np.array(errors),
+                    Border(border.rows, border.weights, border.keeps),
+                    self._effort.splits,
                 )
                 idle = {anchors: stretches} if is_idle else idle
             yield idle[anchors] if is_idle else stretches, first, stop, found
@@ -221,6 +225,7 @@ class InStretches:
         if len(which := np.flatnonzero(np.isin(stops - 1, self._ends))):
             last = _stacked([grams[state - 1][0] for state in stops[which].tolist()])
             self._fresh_log_ratios[stops[which] - 1] = fresh_log_dets(stretches, which, last) - first_log_det
+            self._fresh_errors[stops[which] - 1] = gamma(self._block.d, Floats.unit) * stretches.conditioning[which]
         k = int(np.searchsorted(firsts, self._last, "right")) - 1
         if firsts[0] <= self._last < stops[-1] and self._certified[self._last] and stretches.growth[k] <= _MOST_GROWTH:
             gram, log_det = _stacked([grams[self._last][0]]), middle(self._log_ratios[self._last]) + first_log_det
@@ -241,15 +246,28 @@ class InStretches:
         means = self._block.offers.means if self.is_screened and self._block.theta_star is not None else None
         return {key: q.scores(self._factors, self._log_ratios.hi, means) for key, q in self._queries.items()}
 
+    def _learned_as_scored(self, is_scored: Flags) -> tuple[Indices, Indices, Numbers]:
+        """Return the rounds whose lane learns the played action next, the states that this makes, and any discount."""
+        block, every = self._block, np.arange(self._block.size)
+        first = block.states_before("fresh", slice(None))[block.lane, every] + 1
+        keeps = block.leading.factors("keeps").take(first, mode="clip")
+        states = np.minimum(first + (keeps != 1), len(block.rows))
+        is_same = block.rows.take(states, axis=0, mode="clip")[:, :-1] == block.batch.actions[every, block.batch.chosen]
+        rounds = np.flatnonzero(is_scored & self._continues[first] & self._continues[states] & is_same.all(axis=1))
+        return rounds, states[rounds], keeps[rounds]
+
     @cached_property
     def _gains(self) -> Near[FloatArray]:
         """The w·u of the change that made each state, from the width that was scored for its action."""
         block, widths = self._block, Interval(*np.zeros((2, len(self._block.rows))))
+        played = self._scores["fresh"][1].pick(block.batch.chosen)
         if block.is_plain:
-            widths[block.after] = self._scores["fresh"][1].pick(block.batch.chosen)
-        else:
+            widths[block.after] = played
+        else:  # an action that is learned late is scored again, in the state that it meets
             following = np.flatnonzero(self._continues)
             widths[following] = enclosed_forms(self._next_forms, self._factors[0])[1][following - 1]
+            rounds, states, keeps = self._learned_as_scored(np.isfinite(played.hi))
+            widths[states] = played[rounds] / Interval.lift(keeps).sqrt()
         low, high = widths.lo**2, widths.hi**2
         error = np.where(high > 0, (high - low) / (high + low), 0) + TO_FLOAT
         return Near((low + high) / 2 * nearest_floats(block.leading.factors("weights")), error, Floats())
@@ -272,8 +290,9 @@ class InStretches:
         ratios, (grown, errors) = self._log_ratios, np.cumsum(self._growths, axis=1)
         ends = self._stops - 1 + self._leads_on
         at_end = np.where(self._leads_on, middle(ratios)[ends], self._fresh_log_ratios[ends])
+        at_end_error = (ratios.hi - ratios.lo + errors)[ends] + np.where(self._leads_on, 0, self._fresh_errors[ends])
         own = np.searchsorted(self._firsts, np.arange(len(grown)), "right") - 1
-        return (at_end - grown[ends])[own] + grown, (ratios.hi - ratios.lo + errors)[ends][own] - errors
+        return (at_end - grown[ends])[own] + grown, at_end_error[own] - errors
 
     @cached_property
     def is_contradicted(self) -> bool:
@@ -284,7 +303,7 @@ class InStretches:
         of_step = abs(ratios[after] - ratios[before] - growths[after]) - growth_errors[after]
         is_wrong = (of_step > errors[after] + errors[before]) & self._made.is_update & self._certified[before]
         is_wrong |= (abs(ratios - others) > errors + other_errors)[after]
-        at_last = 10 * (errors[self._last] + self._inverse_error[self._last])
+        at_last = errors[self._last] + self._inverse_error[self._last] + np.nan_to_num(self._fresh_errors[self._last])
         is_held = not self.has_eliminated or np.max(self._disagreement) <= at_last
         return bool((is_wrong & self._certified[after]).any()) or not is_held
 

@@ -18,7 +18,7 @@ from linucb_check.arithmetic.floats import FloatArray, Floats, gamma
 from linucb_check.arithmetic.gram import Gram, denominators
 from linucb_check.arithmetic.pairs import Pair, Pairs, two_sum
 from linucb_check.model.changes import Changes, refill
-from linucb_check.model.pair_sums import SPLIT_ERROR, applied, is_tame, triangle
+from linucb_check.model.pair_sums import applied, gram_error, is_tame, triangle
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.settings import Settings
 
@@ -102,9 +102,9 @@ class Anchor:
             return replace(counted.with_gram(gram), is_rewarded=gram.integers[-1, -1] != 0)
         with np.errstate(all="ignore"):
             before, remains = self.lifted(Pairs()), changes.in_floats().remains()
-            total = applied(before, changes, refill(settings), by_splitting=rounded)
+            total = applied(before, changes, refill(settings), splits=int(rounded))
             mass = remains[0] * self.mass + remains[1:] @ b_magnitudes(changes)
-        eta = max(self.eta, SPLIT_ERROR if rounded else 0) + gamma(3 * len(changes) + 64, Pairs.unit)
+        eta = max(self.eta, gram_error(1) if rounded else 0) + gamma(3 * len(changes) + 64, Pairs.unit)
         return replace(
             counted,
             _exact=None,

@@ -19,6 +19,7 @@ from linucb_check.model.changes import Changes, Schedule
 from linucb_check.model.offers import Offers, is_short, with_vertices
 from linucb_check.trace import Run
 from linucb_check.trace.batch import Batch, Flags, Indices, Numbers
+from linucb_check.trace.kind import Kind
 from linucb_check.trace.settings import Settings
 
 _STATES = 1 << 16  # in a block, where a round makes many
@@ -239,6 +240,11 @@ class Block:
         """In each state: those that have arrived, less those that have left."""
         weights = self.leading.factors("weights")
         return self.lane_sums((weights > 0) - 1.0 * (weights < 0), [a.updates for a in self.anchors], fading=False)
+
+    @cached_property
+    def is_blank(self) -> Flags:
+        """The states in which V is λI and b is 0, since they hold no update."""
+        return (self.updates_held == 0) & (Kind.declared(self.settings).keeps_lam and self.settings.initial_b is None)
 
     def weighted(self, terms: FloatArray) -> FloatArray:
         """Roughly, each state's term times the weight of its change."""

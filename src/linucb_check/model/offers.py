@@ -13,7 +13,7 @@ from linucb_check.trace.batch import ActionSet, Batch, Flags, Indices, Logged, N
 from linucb_check.trace.settings import Settings
 
 _CELLS = 1 << 19  # actions in a batch, once vertices are listed
-_WIDENED_CELLS = 1 << 16
+_CACHED_CELLS = 1 << 16
 
 
 def is_short(numbers: Numbers) -> bool:
@@ -22,7 +22,9 @@ def is_short(numbers: Numbers) -> bool:
     def short(x: FloatArray) -> bool:
         return bool(abs(x).max() < 1024 and (np.rint(x * 256) == x * 256).all())
 
-    return numbers.dtype.kind == "f" and short(numbers[:1]) and short(numbers)
+    step = max(1, _CACHED_CELLS // max(1, numbers[:1].size))
+    parts = itertools.chain([numbers[:1]], (numbers[first : first + step] for first in range(0, len(numbers), step)))
+    return numbers.dtype.kind == "f" and all(map(short, parts))
 
 
 class Offers:
@@ -40,13 +42,13 @@ class Offers:
 
     def _by_parts(self, actions: Numbers, reduce: Callable[[FloatArray], FloatArray]) -> FloatArray:
         """Reduce each action in float64, and return (K, rounds). A part that is widened stays in the cache."""
-        step = len(actions) if actions.dtype == np.float64 else max(1, _WIDENED_CELLS // actions[0].size)
+        step = len(actions) if actions.dtype == np.float64 else max(1, _CACHED_CELLS // actions[0].size)
         parts = [reduce(nearest_floats(actions[first : first + step])) for first in range(0, len(actions), step)]
         return np.concatenate([part.T for part in parts], axis=1, out=np.empty(actions.shape[1::-1]))
 
     @cached_property
     def short(self) -> bool:
-        return is_short(self._actions)
+        return is_short(self._actions[:, :1] if self._actions.strides[1] == 0 else self._actions)
 
     @cached_property
     def _squares(self) -> FloatArray:
@@ -77,7 +79,7 @@ class Offers:
         return (np.arange(self._shape[0])[:, None] < count) & (True if available is None else available.T)
 
     def rivals_without_copies(self, rounds: Indices, suspects: Flags) -> Flags:
-        """`rivals` in those rounds, less the suspects that are copies of the played vector. For the shared model."""
+        """`rivals` in those rounds, less the suspects that are copies of the played vector."""
         rivals = np.ones(suspects.shape, bool) if self.rivals is None else self.rivals[:, rounds]
         k, places = np.nonzero(suspects & rivals)
         actions, t = self._batch.actions, rounds[places]

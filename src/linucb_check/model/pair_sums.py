@@ -17,7 +17,11 @@ from linucb_check.trace.settings import Settings
 
 _CELLS = 1 << 15  # products that stay in the cache
 _ROWS_IN_A_SUM = 512
-SPLIT_ERROR = 2 * split_error(_ROWS_IN_A_SUM)  # (G) of the terms that are added by split products
+
+
+def gram_error(splits: int, rows: int = _ROWS_IN_A_SUM) -> float:
+    """(G) Return the η of the terms that `applied` adds by splitting, that many at a time."""
+    return 2 * split_error(min(rows, _ROWS_IN_A_SUM), splits)
 
 
 @lru_cache(maxsize=4)
@@ -50,8 +54,8 @@ def _remainders(keeps: tuple[Any, ...]) -> tuple[Pair, Pair]:
     return products, faded_sums(complements(pairs, padded), pairs.lift(padded), count)[-1:]
 
 
-def applied(before: Pair, changes: Changes, lam: Fraction, by_splitting: bool) -> Pair:
-    """Return the matrix after the changes. Splitting is many times as fast as pairs are, and less accurate."""
+def applied(before: Pair, changes: Changes, lam: Fraction, splits: int) -> Pair:
+    """Return the matrix after the changes. With no `splits`, products are in pairs too, which is far slower."""
     pairs, keeps, total = Pairs(), changes.factors("keeps"), before
     updates, weights = changes, None if changes.weights is None else pairs.lift(changes.weights)
     if (fades := keeps != 1).any():
@@ -63,7 +67,7 @@ def applied(before: Pair, changes: Changes, lam: Fraction, by_splitting: bool) -
         part = slice(first, first + _ROWS_IN_A_SUM)
         rows = pairs.lift(updates.rows[part].T)
         left, right = (rows, rows) if weights is None else _balanced(rows, weights[part])
-        total = total + (split_product(left, right) if by_splitting else _symmetric_product(left, right))
+        total = total + (split_product(left, right, splits) if splits else _symmetric_product(left, right))
     return total
 
 

@@ -15,7 +15,7 @@ from linucb_check.arithmetic.pairs import Pair, Pairs
 from linucb_check.model.anchor import UNDERFLOW, Anchor, b_magnitudes
 from linucb_check.model.block import Block
 from linucb_check.model.changes import refill
-from linucb_check.model.pair_sums import SPLIT_ERROR, applied, complements, is_tame, triangle
+from linucb_check.model.pair_sums import applied, complements, gram_error, is_tame, triangle
 from linucb_check.trace.batch import Indices
 
 _ROWS_IN_A_SUM = 256
@@ -135,30 +135,30 @@ def rounded_grams(arithmetic: Batched[A], block: Block, states: Indices) -> Iter
     return grams(arithmetic, block, lifted, lambda lane: anchors[lane].lifted(arithmetic)[..., None], states, size)
 
 
-def grams_at(block: Block, states: Indices, accurate: bool = False) -> Iterator[tuple[Any, FloatArray]]:
+def grams_at(block: Block, states: Indices, splits: int = 0) -> Iterator[tuple[Any, FloatArray]]:
     """Yield the Gram matrix of each of a few sorted states, with matrix products for the changes between them.
 
-    It is in floats, or in pairs if `accurate`. (G) With it come errors e, such that entry (i, j) is within √(e_i·e_j).
+    It is in floats, or in pairs if it `splits` them. (G) With it come errors e, such that entry (i, j) is within √(e_i·e_j).
     """
-    exact, lam, unit = block.leading, refill(block.settings), Pairs.unit if accurate else Floats.unit
+    exact, lam, unit = block.leading, refill(block.settings), Pairs.unit if splits else Floats.unit
     changes, ridge = exact.in_floats(), np.append(np.full(block.d, nearest_floats(np.array(lam))), 0)
     is_untame = not block.is_plain and not is_tame(changes, block.settings)
     fades, subtracts, lane = changes.keeps is not None, block.settings.window is not None, -1
     faded_towards = np.diag(ridge) if fades else 0
     for state, own in zip(states.tolist(), block.lane_of_state[states].tolist(), strict=True):
         if own != lane:
-            lane, done, anchor = own, block.starts[own], block.anchors[own]
-            gram: Any = anchor.lifted(Pairs()) if accurate else anchor.floats
-            sizes, longest, steps = _diagonal(gram), 0, 1
+            lane, done, anchor = own, block.starts[own], (block.exact_anchors if splits > 1 else block.anchors)[own]
+            gram: Any = anchor.lifted(Pairs()) if splits else anchor.floats
+            sizes, longest, steps = _diagonal(gram), 1, 1
             at_anchor = np.inf if is_untame or (fades and sizes.max() > 2.0**360) else anchor.eta
         while done < state:
             part = slice(done + 1, min(done + _ROWS_IN_A_SUM, state) + 1)
             some, done = changes[part], part.stop - 1
-            gram = applied(gram, exact[part], lam, True) if accurate else some.roughly_applied(gram, faded_towards)
+            gram = applied(gram, exact[part], lam, splits) if splits else some.roughly_applied(gram, faded_towards)
             longest, steps = max(longest, len(some) + 8), steps + (3 * len(some) + 4 if fades else 1)
             # What has left the window still rounded the sums.
             sizes = sizes + abs(some.factors("weights")) @ some.rows**2 if subtracts else _diagonal(gram)
-        eta = at_anchor + (SPLIT_ERROR if accurate else 0) + gamma(longest + steps, unit)
+        eta = at_anchor + (gram_error(splits, longest) if splits else 0) + gamma(longest + steps, unit)
         yield gram, eta * (sizes + ridge if fades else sizes)
 
 

@@ -18,7 +18,7 @@ from linucb_check.trace.settings import Settings, complete_settings
 
 BATCH_ROUNDS = 8192
 _ROUNDS_WITH_MATRICES = 4096
-_MATRIX_CELLS = 2**21
+_MATRIX_CELLS = 2**20
 BATCH_ACTIONS = 2**20
 BATCH_CELLS = 2**22
 
