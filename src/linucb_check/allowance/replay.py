@@ -18,6 +18,7 @@ from linucb_check.allowance.rule import CAP, EPSILON, MARGIN, known, printing_er
 from linucb_check.allowance.sizes import Sizes
 from linucb_check.arithmetic.floats import FloatArray, as_num, nearest_floats
 from linucb_check.arithmetic.triangular import _scipy
+from linucb_check.model.anchor import Anchor
 from linucb_check.model.block import Block
 from linucb_check.model.changes import refill
 from linucb_check.model.radius import surprise
@@ -27,7 +28,7 @@ METHODS = ("Sherman–Morrison", "recursive least squares", "an inverse", "a pse
 _NEIGHBOURS = 2  # samples on each side of a state
 _MANY_FEATURES = 64  # past which a sample costs as much as hundreds of updates
 _OFFERS = 256  # about so many actions are scored at a sample
-_LEAP = 4  # an update that multiplies det V by more than this, and more than its neighbours do, is sampled
+_LEAP = 4  # an update whose u is above this, and far above its neighbours', is sampled
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ def _gap(changes: int, d: int) -> int:
     return max(1, changes // 4) if d <= _MANY_FEATURES else max(1, changes // 2, min(3 * changes, d // 8))
 
 
-def _unprinted(values: FloatArray, digits: int | None, salt: int) -> FloatArray:
+def _unprinted(values: FloatArray, digits: int | None) -> FloatArray:
     """Return numbers that print could have rounded to these. Equal numbers move alike, so their errors add up."""
     if digits is None:
         return values
     bits = np.ascontiguousarray(values).view(np.uint64)
-    mixed = (bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15 + 2 * salt * 0x1234567890ABCD)
-    return values + printing_errors(values, digits) * ((mixed >> np.uint64(11)) * 2.0**-53 + 1) / 2 * (-1) ** salt
+    is_raised = (bits ^ (bits >> 29)) * np.uint64(0x9E3779B97F4A7C15) >> 63  # a hash
+    return values + printing_errors(values, digits) * np.where(is_raised, 1, -1)
 
 
 class _Sampler:
@@ -72,11 +73,12 @@ class _Sampler:
         self._changes = self._seen = block.leading.in_floats()
         if self._digits is not None:
             parts = np.split(self._changes.rows, [-1], axis=1)
-            rows = np.hstack([_unprinted(part, self._digits, salt) for salt, part in enumerate(parts)])
+            rows = np.hstack([_unprinted(part, self._digits) for part in parts])
             self._seen = replace(self._changes, rows=rows)
         self._refill = float(nearest_floats(np.array(refill(settings))))
         self._ridge = np.diag(np.append(np.full(block.d, self._refill), 0))
         self._offers = block.by_lane(np.broadcast_to(block.offers.floats, block.batch.actions.shape))
+        self._first_samples: dict[Anchor, _Sample] = {}
         self._scored_in = block.states_before("fresh", slice(None))
 
     def along(self, lane: int, model: _Model) -> Iterator[tuple[int, _Sample]]:
@@ -86,37 +88,42 @@ class _Sampler:
         if state == last and model.samples:
             return
         gram, W = block.anchors[lane].floats, None
-        if model.running is None:
-            true = by_cholesky(self._linalg, gram[:-1, :-1], gram[-1, :-1])
-            running, W = RunningModel(gram[:-1, :-1], gram[-1, :-1], true, self._dtype), true.W
-            model.running, model.first = running, gram if block.settings.window is not None else None
-            if not model.samples:
-                yield state, self._sample(lane, state, state, running, gram, true)
-            if state == last:
-                model.running = None
+        if not model.samples:
+            yield state, self._first_sample(lane, state)
+        if model.running is None and state < last:
+            true = self._solved(gram)
+            model.running, W = RunningModel(gram[:-1, :-1], gram[-1, :-1], true, self._dtype), true.W
+            model.first = None if block.settings.window is None else gram
         while model.running is not None and state < last:
             gap = _gap(model.sampled_at, block.d)
-            stop = min(last, state + max(1, model.sampled_at + gap - counts[state]))
-            leap = self._leap(gram, W, state, stop)
-            reached = stop if leap is None else leap
-            model.running.go_through(self._linalg, self._seen[state + 1 : reached + 1], self._refill)
-            gram, earlier, state = self._gram(model, gram, state, reached), state, reached
+            stop = min(last, state + max(1, model.sampled_at + gap - int(counts[state])))
+            leap = self._leap(self._solved(gram).W if W is None else W, state, stop)
+            model.running.go_through(self._linalg, self._seen[state + 1 : (leap or stop) + 1], self._refill)
+            gram, earlier, state = self._gram(model, gram, state, leap or stop), state, leap or stop
             # The end of a block is sampled early, unless that would be much of the work.
-            least = min(gap // 4, block.d) if block.d > _MANY_FEATURES and leap is None else 0
+            least = min(gap // 4, block.d) if block.d > _MANY_FEATURES and not leap else 0
             if counts[state] - model.sampled_at >= least:
-                true = by_cholesky(self._linalg, gram[:-1, :-1], gram[-1, :-1])
+                true = self._solved(gram)
                 W, model.sampled_at = true.W, int(counts[state])
                 yield state, self._sample(lane, earlier, state, model.running, gram, true)
 
-    def _leap(self, gram: FloatArray, W: Any, state: int, stop: int) -> int | None:
+    def _solved(self, gram: FloatArray) -> Solution:
+        return by_cholesky(self._linalg, gram[:-1, :-1], gram[-1, :-1])
+
+    def _first_sample(self, lane: int, state: int) -> _Sample:
+        """Arms that start alike share it."""
+        if (anchor := self._block.anchors[lane]) not in self._first_samples:
+            gram, true = anchor.floats, self._solved(anchor.floats)
+            running = RunningModel(gram[:-1, :-1], gram[-1, :-1], true, self._dtype)
+            self._first_samples[anchor] = self._sample(lane, state, state, running, gram, true)
+        return self._first_samples[anchor]
+
+    def _leap(self, W: Any, state: int, stop: int) -> int | None:
         """Return the state, if any, in which one update far outweighs the others. Its errors may be gone by `stop`."""
-        if stop - state < 2 or (self._block.d > _MANY_FEATURES and W is None):
-            return None
-        W = by_cholesky(self._linalg, gram[:-1, :-1], gram[-1, :-1]).W if W is None else W
         changes = self._changes[state + 1 : stop + 1]
         gains = np.vecdot(changes.rows[:, :-1] @ W, changes.rows[:, :-1]) * changes.factors("weights")
         place = int(gains.argmax())
-        is_leap = gains[place] > _LEAP * max(1, _LEAP * np.median(gains[gains > 0]) if gains[place] > _LEAP else 0)
+        is_leap = gains[place] > _LEAP and gains[place] > _LEAP**2 * np.median(gains[gains > 0])
         return state + 1 + place if is_leap else None
 
     def _gram(self, model: _Model, gram: FloatArray, state: int, later: int) -> FloatArray:
@@ -149,21 +156,22 @@ class _Sampler:
         offers = self._offers_near(lane, earlier, state)
         actions = offers.reshape(-1, len(b))
         estimate, width = _scores(true, actions)
-        seen = _unprinted(actions, self._digits, 0).astype(dtype)
+        seen = _unprinted(actions, self._digits).astype(dtype)
         units = np.array([[estimate_unit(as_num(estimate), as_num(width), ever, state)], [width]])
         of_scores = (np.array([_scores(one, seen) for one in found]) - [estimate, width]).swapaxes(0, 1)
         of_scores = np.where(units > 0, of_scores / units, 0)
 
         roots, V_roots, norm = np.sqrt(true.W.diagonal()), np.sqrt(ever.V_diagonal(state)), ever.reward_norm[state]
-        W_sizes, mass = roots[:, None] * roots, ever.mass[:, state]
+        W_sizes, mass, of_widths = roots[:, None] * roots, ever.mass[:, state], abs(of_scores[1]).max(axis=1)
         shares = {
             "V": [(abs(running.V - V) / V_roots / V_roots[:, None]).max()],
             "b": [(abs(running.b - b) / mass).max(where=mass > 0, initial=0)],
             "W": [(abs(one.W - true.W) / W_sizes).max() for one in found],
             "theta": [(abs(one.theta - true.theta) / roots).max() / norm if norm else 0 for one in found],
-            "logdet": [abs(one.logdet - true.logdet) for one in found],
+            # One number may be right by luck. It sums the errors of the widths, so it takes at least theirs.
+            "logdet": np.maximum([abs(one.logdet - true.logdet) for one in found], of_widths),
             "estimate": abs(of_scores[0]).max(axis=1),
-            "width": abs(of_scores[1]).max(axis=1),
+            "width": of_widths,
         }
         # A method has lost its digits once its error is above the cap, which is a share of the present sizes.
         caps = dict.fromkeys(shares, CAP if self._digits is None else np.inf)
@@ -291,10 +299,16 @@ class Replay:
         return radius_share(EPSILON[settings.dtype], growth, self.logdet_error(states, margin).sum(axis=0))
 
     def score_errors(self, method: int) -> FloatArray:
-        """Return (2, K, rounds): signed errors like that method's, as shares of each estimate's unit and each width."""
+        """Return (2, K, rounds): signed errors like that method's, as shares of each estimate's unit and each width.
+
+        They are those of the next sample. A learner evens out its own scores, errors included, so on its log the
+        errors that it had earlier would seem to favour the truly best action.
+        """
         block, samples = self._block, [one for _, samples in self._samples for one in samples]
         found = np.empty((2, block.lanes, block.size, block.lane_width))
-        for lane, places in enumerate(self._sample_of[block.states_before("held", slice(None))]):
+        states = block.states_before("held", slice(None))
+        lasts = self._sample_of[block.starts[1:] - 1][block.lane_of_state[states]]
+        for lane, places in enumerate(np.minimum(self._sample_of[states] + 1, lasts)):
             for place in np.unique(places).tolist():
                 rounds, errors = np.flatnonzero(places == place), samples[place].score_errors[:, method]
                 actions = np.arange(block.lane_width) % errors.shape[2]

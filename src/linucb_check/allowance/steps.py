@@ -26,6 +26,7 @@ class _Entry:
     changes: float
     log_kept: float
     sizes: FloatArray  # V's diagonal, or Σ|X||A|
+    ever: FloatArray  # the same with all that has left a window
 
 
 class Steps:
@@ -47,7 +48,7 @@ class Steps:
             return {}
         nothing = np.zeros((block.d,) * (2 if self._name == "V" else 1))
         sizes = self._state_sizes.of_first_state(self._name)
-        return {arm: _Entry(nothing, nothing, 0, 0, own) for arm, own in enumerate(sizes)}
+        return {arm: _Entry(nothing, nothing, 0, 0, own, own) for arm, own in enumerate(sizes)}
 
     def _sizes(self, states: Indices, sizes: Sizes) -> FloatArray:
         return (sizes.V_diagonal(states) if self._name == "V" else sizes.mass[:, states]).T
@@ -57,6 +58,7 @@ class Steps:
         rounds = rounds[np.argsort(block.lane[rounds], kind="stable")]
         arms, states = block.lane[rounds], block.held_after[rounds]
         sizes, log_kept = self._sizes(states, self._state_sizes), self._state_sizes.log_kept[states]
+        ever = self._sizes(states, self._state_sizes.ever)
         firsts = np.flatnonzero(np.diff(arms, prepend=-1))
         lasts = np.append(firsts[1:], len(arms)) - 1
         brought = {first: self._last[arm] for first in firsts.tolist() if (arm := int(arms[first])) in self._last}
@@ -95,9 +97,9 @@ class Steps:
         size = roots[:, :, None] * roots[:, None] if is_V else sizes[places]
         allowed = (size.T * shares[places]).T + blur + before(blur, "blur", places)
         if block.settings.window is not None:
-            ever = np.sqrt(self._sizes(states[places], self._state_sizes.ever))
-            passed = ever[:, :, None] * ever[:, None] if is_V else ever**2
-            allowed += (passed.T * (epsilon * (8 + count / 2))[places]).T
+            passed = (before(sizes, "sizes", every) + (ever - before(ever, "ever", every)).clip(0))[places]
+            passed = np.sqrt(passed[:, :, None] * passed[:, None]) if is_V else passed
+            allowed += ((passed + abs(logged)).T * (epsilon * (8 + count / 2))[places]).T
         if block.settings.printed_digits is not None:
             allowed += (size.T * (20 * 10.0**-block.settings.printed_digits * count / changes)[places]).T
         expected = true + (before(error, "error", places).T * kept[places]).T
@@ -109,5 +111,5 @@ class Steps:
                 by_round[..., log.rows(rounds[places[usable]])] = np.moveaxis(known(found[usable]), 0, -1)
         for last, place in zip(lasts, np.searchsorted(places, lasts), strict=True):
             self._last[int(arms[last])] = _Entry(
-                error[place].copy(), blur[place].copy(), changes[last], log_kept[last], sizes[last]
+                error[place].copy(), blur[place].copy(), changes[last], log_kept[last], sizes[last], ever[last]
             )
