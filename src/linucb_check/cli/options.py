@@ -1,6 +1,7 @@
 """The options that say how to audit, shared by the commands that do."""
 
 import errno
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -48,16 +49,30 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
 
 @contextmanager
 def progress_bar(total: int | None) -> Iterator[Callable[[int], None] | None]:
-    """A function to call with the rounds newly done. Nothing is drawn unless standard error is a terminal."""
+    """A function to call with the rounds newly done.
+
+    Nothing is drawn unless standard error is a terminal. Beside the bar stands why the rounds at hand are slow.
+    """
     if not (sys.stderr and sys.stderr.isatty()):
         yield None
         return
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, TextColumn
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Auditing", total=total)
-        yield lambda rounds: bar.advance(task, rounds)
+    class Reasons(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            bar.update(task, reason=record.getMessage())
+
+    log, reasons = logging.getLogger("linucb_check"), Reasons()
+    columns = *Progress.get_default_columns(), TextColumn("{task.fields[reason]}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Auditing", total=total, reason="")
+        log.setLevel(logging.INFO)
+        log.addHandler(reasons)
+        try:
+            yield lambda rounds: bar.update(task, advance=rounds, reason="")
+        finally:
+            log.removeHandler(reasons)
 
 
 def echo(text: str) -> None:

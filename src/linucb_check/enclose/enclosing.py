@@ -15,6 +15,7 @@ from linucb_check.enclose.in_stretches import NARROWING, ONE_BY_ONE, PLAIN, Effo
 from linucb_check.enclose.ladder import RUNGS, BatchedRung, Ladder, Rung, climb
 from linucb_check.enclose.rebasing import Rebased, repays_whitening, rescaled, whitened
 from linucb_check.model.block import Block
+from linucb_check.model.changes import refill
 from linucb_check.trace.batch import Flags, Indices
 
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ def _keep_freed_memory() -> None:
 
 def say_why(block: Block, rounds: Indices, need: str) -> None:
     """Log what some rounds need that is slow, and why. The command shows it beside its progress bar."""
-    _LOG.info("From round %s, %s rounds need %s", f"{block.start + rounds[0] + 1:,}", f"{len(rounds):,}", need)
+    first = f"{block.start + rounds[0] + 1:,}"
+    subject = f"Round {first} needs" if len(rounds) == 1 else f"{len(rounds):,} rounds from round {first} need"
+    _LOG.info("%s %s", subject, need)
 
 
 class FineValues:
@@ -84,6 +87,7 @@ class Enclosed:
         self.refuted = {identity: np.zeros(block.size, bool) for identity in identities}
         self.measured: list[Any] = []
         self._efforts = efforts_for(block) if ladder.bordered and suits(block) else []
+        self._climbs = len(ladder.batched) > 1
         self._tried: dict[Effort, Flags] = {}  # the rounds that each has been spent on
         self._splits = np.zeros(block.size, np.intp)  # the fewest that each round's states have shown to need
         every = np.arange(block.size)
@@ -150,6 +154,8 @@ class Enclosed:
         return wanted
 
     def _pass(self, effort: Effort, rebased: Rebased, rounds: Indices) -> tuple[FloatArray, InStretches]:
+        if not self._tried and rebased.block.leading.keeps is not None and refill(rebased.block.settings):
+            say_why(rebased.block, rounds, "a factorisation after each discount, since it keeps λI")
         if effort.shorter == ONE_BY_ONE.shorter:
             say_why(
                 rebased.block, rounds, "a factorisation each: their updates are large beside V, or a check is close"
@@ -166,8 +172,8 @@ class Enclosed:
         return self._record(stretches.eliminated(), rebased.block, rounds, valid), stretches
 
     def _in_batch(self, rung: BatchedRung, rebased: Rebased, rounds: Indices) -> Flags:
-        if self._efforts:
-            say_why(rebased.block, rounds, f"a {rung.name} Gauss–Jordan each: V is very ill-conditioned")
+        if self._climbs and (self._efforts or rung.name != "float"):
+            say_why(rebased.block, rounds, f"Gauss–Jordan in {rung.name} arithmetic: V is ill-conditioned")
         batch = InBatch(rung.arithmetic, rung.propose, rebased.block, rounds)
         batch.narrow(rebased.writing_to(self.enclosures))
         self.reached(rung.name, rounds)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -117,27 +117,29 @@ class BlockAudit:
             yield rung, partial(self.quantities, self.fine.on(rung))
 
     def _narrow_the_slack(self, earlier: Num | None) -> None:
-        """Narrow the widest s_t of the block, if their sum would use over half of what is left of the value's width."""
-        slack, before = self.q.slack.bounds(), Interval.lift(0 if earlier is None else earlier.bounds())
-        room = (0.9 * VALUE_WIDTH * max(1, before.lo + slack.lo.sum()) - (before.hi - before.lo)) / 2
+        """Narrow the widest s_t of the block, so that S_t stays narrow and no other round has to be redone."""
+        slack, before = cast(Interval, self.q.slack), Interval.lift(0 if earlier is None else earlier.bounds())
+        room = max(0, 0.9 * VALUE_WIDTH * max(1, before.lo + slack.lo.sum()) - (before.hi - before.lo))
 
-        def settle(attempt: Attempt, rounds: Indices) -> Flags:
-            finer = attempt[1](rounds).slack.bounds()
-            slack.lo[rounds], slack.hi[rounds] = (
-                np.fmax(slack.lo[rounds], finer.lo),
-                np.fmin(slack.hi[rounds], finer.hi),
-            )
-            self.enclosed.reached(attempt[0], rounds)
-            return ~np.isin(rounds, widest())
-
-        def widest() -> Indices:
+        def widest(share: float) -> Indices:
+            """Return the rounds to narrow, if the block would take more than that share of the room."""
             widths = np.where(self.facts.offered_so_far, slack.hi - slack.lo, 0)
-            if widths.sum() <= max(room, 0):
+            if widths.sum() <= share * room:
                 return np.zeros(0, np.intp)
             order = np.argsort(widths)
-            return np.sort(order[~(np.cumsum(widths[order]) <= max(room, 0) / 2)])
+            return np.sort(order[~(np.cumsum(widths[order]) <= share * room / 2)])
 
-        climb(self.narrower(with_balls=True), widest(), settle)
+        def settle(share: float, attempt: Attempt, rounds: Indices) -> Flags:
+            finer = attempt[1](rounds).slack.bounds()
+            slack[rounds] = Interval(np.fmax(slack.lo[rounds], finer.lo), np.fmin(slack.hi[rounds], finer.hi))
+            return ~np.isin(rounds, widest(share))
+
+        # Floats are cheap enough to leave room for later blocks. Balls are not.
+        left = climb(self.narrower(with_balls=False), widest(0.5), partial(settle, 0.5))
+        if len(left) and self.ladder.has_balls and len(rounds := widest(1)):
+            say_why(self.block, rounds, "precise arithmetic: floats leave the slack too wide")
+            self.enclosed.reached("precise", rounds)
+            settle(1, ("precise", self.with_borrowed_sums), rounds)
 
     def _compare(self, claim: Claim, rounds: Flags) -> Comparison:
         if not claim.is_sparse or rounds.all():

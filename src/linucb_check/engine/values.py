@@ -10,6 +10,7 @@ from linucb_check.arithmetic.comparison import Flags
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import EVERY_OFFER
 from linucb_check.checks.series import SERIES
+from linucb_check.enclose.enclosing import say_why
 from linucb_check.enclose.ladder import climb
 from linucb_check.engine.deciding import VALUE_WIDTH, BlockAudit
 from linucb_check.engine.history import RereadHistory
@@ -37,6 +38,7 @@ def _attempts(audit: BlockAudit, new_history: Callable[[], RereadHistory]) -> It
     for _, quantities in audit.narrower(with_balls=True):
         yield quantities(last)
     if audit.ladder.has_balls:
+        say_why(audit.block, last, "the whole run again in Arb balls: floats leave a value too wide")
         for factor in (1, 4, 16, 64) if audit.ladder.exact else (1,):
             yield Quantities(audit.facts, fine.in_bits(factor * fine.balls.field.bits), new_history(), last)
 
