@@ -1,7 +1,7 @@
 import pytest
 
 from linucb_check.arithmetic import triangular
-from linucb_check.enclose import in_stretches, stretch_queries
+from linucb_check.enclose import efforts, in_stretches, stretch_queries
 from linucb_check.enclose.in_batch import InBatch
 from linucb_check.model import anchor, pair_sums, prefix_sums
 from linucb_check.trace import layout
@@ -11,13 +11,13 @@ from linucb_check.trace import layout
 def short(monkeypatch):
     """Several stretches, blocks and libraries, at sizes that Fractions can follow."""
     for module, name, value in (
-        *((in_stretches, "_LENGTHS", (3, 3)), (in_stretches, "_CELLS", 20), (stretch_queries, "_ACTIONS", 6)),
+        *((efforts, "_LENGTHS", (3, 3)), (in_stretches, "_CELLS", 20), (stretch_queries, "_ACTIONS", 6)),
         *((triangular, "_LARGE", 2), (triangular, "_SMALL", 1), (layout, "BATCH_ROUNDS", 7)),
         *(
             (anchor, "_LARGE", 0),
             (pair_sums, "_ROWS_IN_A_SUM", 2),
             (prefix_sums, "_ROWS_IN_A_SUM", 2),
-            (in_stretches, "LEAST_FEATURES", 1),
+            (efforts, "LEAST_FEATURES", 1),
         ),
     ):
         monkeypatch.setattr(module, name, value)

@@ -10,7 +10,7 @@ import linucb_check as lc
 from linucb_check.arithmetic.bordered import Stretches
 from linucb_check.arithmetic.bordered_forms import Forms
 from linucb_check.checks import lemmas
-from linucb_check.enclose import fresh_eliminations, in_stretches
+from linucb_check.enclose import efforts, fresh_eliminations, in_stretches
 from linucb_check.model.block import blocks
 from linucb_check.trace import layout
 
@@ -79,7 +79,7 @@ def errors(run, id):
     """The bound that one bordered pass gives for that identity in each state."""
     (block,) = blocks(run)
     with np.errstate(all="ignore"):
-        return getattr(lemmas, id)(bordered(block, in_stretches.PLAIN)[1].eliminated())
+        return getattr(lemmas, id)(bordered(block, efforts.PLAIN)[1].eliminated())
 
 
 @pytest.mark.parametrize("kind", KINDS)

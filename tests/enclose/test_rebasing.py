@@ -1,24 +1,23 @@
-"""In other units, or in a whitened basis, floats enclose the true values of the trace's own."""
+"""In other units, floats enclose the true values of the trace's own."""
 
 from fractions import Fraction
 
 import numpy as np
 import pytest
-from enclose.truth import LAYOUTS, fractions, make_run, missed
+from enclose.truth import make_run, missed
 
 import linucb_check as lc
-from linucb_check.arithmetic.exact_maps import rounded_images, shifted
 from linucb_check.enclose.enclosures import Enclosures
 from linucb_check.enclose.in_batch import InBatch
 from linucb_check.enclose.ladder import ladder_for
-from linucb_check.enclose.rebasing import rescaled, whitened
+from linucb_check.enclose.rebasing import rescaled, shifted
 from linucb_check.model.block import blocks
 from linucb_check.trace import layout
 
 FLOATS = ladder_for("float").batched[0]
 
 
-def enclosed(run, whiten=False):
+def enclosed(run):
     """All its numbers, and how many rounds floats certify."""
     found, certified = [], 0
     for block in blocks(run.trace()):
@@ -26,10 +25,9 @@ def enclosed(run, whiten=False):
         with np.errstate(all="ignore"):
             rebased = rescaled(block)
             rebased.writing_to(enclosures).narrow_offers(rebased.block)
-            rebased = whitened(rebased) if whiten else rebased
             batch = InBatch(FLOATS.arithmetic, FLOATS.propose, rebased.block, np.arange(block.size))
             batch.narrow(rebased.writing_to(enclosures))
-        found += [entry for entry in run.enclosed(block, enclosures) if not whiten or entry[0] not in "VWb"]
+        found += run.enclosed(block, enclosures)
         certified += batch.certified_rounds.sum()
     return found, certified
 
@@ -42,29 +40,7 @@ def test_other_units(scale, reward_scale, kind, shape, monkeypatch):
     assert (missed(found), certified) == ([], 7)
 
 
-@pytest.mark.parametrize("shape", LAYOUTS)
-@pytest.mark.parametrize(("conditioning", "scale"), [(1e14, 1), (1e18, 1e50)])
-def test_a_whitened_basis(shape, conditioning, scale, monkeypatch):
-    monkeypatch.setattr(layout, "BATCH_ROUNDS", 16)
-    run = make_run(1, n=32, conditioning=conditioning, scale=scale, layout=shape)
-    found, certified = enclosed(run, whiten=True)
-    assert missed(found) == []
-    assert certified >= 12 > enclosed(run)[1]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_an_image_is_rounded_once(seed):
-    rng = np.random.default_rng(seed)
-    rows = rng.normal(size=(30, 5)) * 2.0 ** rng.integers(-40, 1, (30, 5)) * 2.0 ** rng.integers(-300, 300)
-    matrix = np.rint(rng.uniform(-1, 1, (5, 5)) * 2.0**39)
-    rows[:, 1], matrix[:2] = np.where(np.arange(30) % 2, rows[:, 0], np.nextafter(rows[:, 0], 0)), 0
-    matrix[0, :2] = 2.0**39 - 1, 1 - 2.0**39  # it cancels to 0, or to one unit in the last place
-    true = fractions(rows) @ fractions(matrix).T
-    assert (abs(fractions(rounded_images(rows, matrix)) - true) <= abs(true) * Fraction(1001, 1000 << 53)).all()
-
-
 def test_nothing_is_rounded_unseen():
-    assert rounded_images(np.array([[1, 1e-200]]), np.eye(2)) is None
     assert shifted(np.array([1 / 3]), np.array([-1060]))[0] == Fraction(1 / 3) / 2**1060
     assert shifted(np.array([1e300]), np.array([900]))[0] == Fraction(1e300) * 2**900
 
@@ -72,11 +48,11 @@ def test_nothing_is_rounded_unseen():
 @pytest.mark.parametrize("d", [6, 20])
 def test_an_ill_conditioned_run_stays_in_floats(d):
     rng = np.random.default_rng(0)
-    actions = (rng.normal(size=(150, 1, d)) * np.logspace(0, -6, d)) @ np.linalg.qr(rng.normal(size=(d, d)))[0]
-    run = {"actions": actions, "chosen": [0] * 150, "reward": rng.normal(size=150), "theta_star": np.ones(d)}
+    actions = (rng.normal(size=(600, 1, d)) * np.logspace(0, -6, d)) @ np.linalg.qr(rng.normal(size=(d, d)))[0]
+    run = {"actions": actions, "chosen": [0] * 600, "reward": rng.normal(size=600), "theta_star": np.ones(d)}
     trace = lc.Trace(**run, lam=1e-12, alpha=1, policy="any")
     auto, precise = lc.audit(trace), lc.audit(trace, "precise")
-    assert auto.rungs["float"] > 100
+    assert auto.rungs["float"] > 500
     assert [c.verdict for c in auto.checks.values()] == [c.verdict for c in precise.checks.values()]
     for name, (low, high) in auto.values.items():
         assert max(low, precise.values[name][0]) <= min(high, precise.values[name][1])

@@ -9,8 +9,8 @@ from kinds.test_containment_by_kind import numbers
 import linucb_check as lc
 from linucb_check.arithmetic import preconditioner, triangular
 from linucb_check.enclose import in_stretches
+from linucb_check.enclose.efforts import ACCURATE, ONE_BY_ONE, PLAIN, SCREENED
 from linucb_check.enclose.enclosures import Enclosures
-from linucb_check.enclose.in_stretches import ACCURATE, ONE_BY_ONE, PLAIN, SCREENED
 from linucb_check.model.block import blocks
 
 efforts = pytest.mark.parametrize("effort", [PLAIN, ACCURATE, ONE_BY_ONE], ids=["plain", "accurate", "one by one"])
@@ -114,7 +114,7 @@ def spoil(monkeypatch, name, size, entry):
         return found
 
     monkeypatch.setattr(triangular, name, spoilt)
-    monkeypatch.setattr(in_stretches, "_LENGTHS", (4, 4))
+    monkeypatch.setattr("linucb_check.enclose.efforts._LENGTHS", (4, 4))
 
 
 @pytest.mark.parametrize("name", ["cholesky", "inverse"])
@@ -157,7 +157,7 @@ def test_what_it_leaves_open_climbs(eliminated):
     actions = rng.normal(size=(80, 16)) * np.where(np.arange(80) == 70, 1e6, 1)[:, None]
     report = lc.audit(lc.Trace(action=actions, reward=actions[:, 0], lam=1, policy="any"))
     assert report.status == "pass"
-    assert 70 in eliminated
+    assert report.rungs["float"] == 80
     assert 5 not in eliminated
 
 

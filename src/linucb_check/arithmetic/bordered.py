@@ -51,7 +51,8 @@ class Stretches:
         """Take the first Gram matrices, with entry (i, j) within √(errors_i·errors_j), and the changes after them."""
         rows, weights, keeps = changes
         # A state is `_faded` times a sum in which later rows weigh that much more. Nothing else knows of discounts.
-        self._faded, of_fading = np.ones((1, 1)), np.zeros((1, 1))
+        self._faded: FloatArray = np.ones((1, 1))
+        of_fading = 0.0
         if keeps is not None:
             self._faded = np.cumprod(np.insert(keeps, 0, 1, axis=1), axis=1)
             of_fading = 4 * gamma(2 * _prefix_sums(1.0 * (keeps != 1)))

@@ -21,7 +21,7 @@ _UPPER_ONES = np.triu(np.ones((GROUP, GROUP)))
 SUM_DEPTH = 3 * GROUP
 
 
-def gamma(operations: float, unit: float) -> float:
+def gamma(operations: Any, unit: float) -> Any:
     """The relative error of that many chained roundings."""
     return 1.01 * operations * unit
 

@@ -132,16 +132,6 @@ class Gram:
         tops, bottoms = np.array([factor.as_integer_ratio() for factor in factors], dtype=object).T
         return Gram(self.integers * np.outer(tops, tops), self.scale * bottoms)
 
-    def mixed_by(self, matrix: NDArray[np.float64]) -> "Gram":
-        """Of the rows z with all entries but the last mapped by a matrix of whole numbers."""
-        from flint import fmpz_mat
-
-        scale, whole = np.full(len(self.scale), math.lcm(*self.scale), dtype=object), np.eye(len(self.scale))
-        whole[:-1, :-1] = matrix
-        left = fmpz_mat(whole.astype(np.int64).tolist())
-        product = left * fmpz_mat(self.over(scale).tolist()) * left.transpose()
-        return Gram(elementwise(int, np.array(product.tolist(), dtype=object)), scale)
-
     def over(self, scale: Objects) -> Objects:
         """The integers for a scale that is a multiple of this one."""
         factor = scale // self.scale

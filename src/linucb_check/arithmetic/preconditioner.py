@@ -46,14 +46,17 @@ class Preconditioner:
         rough = V.hi if isinstance(V, Pair) else V
         d, self.roots = rough.shape[-1], np.sqrt(diagonals(rough))
         self.scale = np.ldexp(1.0, -np.frexp(self.roots * 0.5**0.5)[1])
-        R = triangular.inverse_factor(rough)
         if isinstance(V, Pair):
-            self.R = R / self.scale[:, None]
+            # The shift lets Cholesky finish where V is singular in floats. The refinement takes it out again.
+            shifted = rough.copy()
+            diagonals(shifted)[:] *= 1 + gamma(4 * d) * (splits > 1)
+            self.R = triangular.inverse_factor(shifted) / self.scale[:, None]
             near_identity, size = self.transformed(V)
             if (norms(near_identity - np.eye(d)) > _NEGLIGIBLE).any():  # one step of refinement
                 self.R = triangular.times(triangular.inverse_factor(near_identity), self.R)
                 near_identity, size = self.transformed(V)
         else:
+            R = triangular.inverse_factor(rough)
             near_identity = triangular.times(R, triangular.times_transpose(V, R), overwrite=True)
             self.R = np.divide(R, self.scale[:, None], out=R)
         diagonals(near_identity)[:] -= 1

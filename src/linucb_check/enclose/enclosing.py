@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.enclose.efforts import TO_CERTIFY, Effort, Efforts
 from linucb_check.enclose.enclosures import Enclosures, freshnesses, matrix_states, state_names, states_used
 from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated
 from linucb_check.enclose.in_batch import InBatch
-from linucb_check.enclose.in_stretches import NARROWING, ONE_BY_ONE, PLAIN, Effort, InStretches, efforts_for, suits
+from linucb_check.enclose.in_stretches import InStretches
 from linucb_check.enclose.ladder import RUNGS, BatchedRung, Ladder, Rung, climb
-from linucb_check.enclose.rebasing import Rebased, repays_whitening, rescaled, whitened
+from linucb_check.enclose.rebasing import Rebased, rescaled
 from linucb_check.model.block import Block
 from linucb_check.model.changes import refill
 from linucb_check.trace.batch import Flags, Indices
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 Identity = Callable[[Eliminated], FloatArray]
 _LOG = logging.getLogger(__name__)
-_FEW_OPERATIONS = 1 << 20  # for which Gauss–Jordan costs less than the set-up of one more bordered pass
 _BUFFER = 256  # with its default buffer numpy copies broadcast operands, which doubles the cost of a product
 _SLICE = 64  # rounds taken at a time by the arithmetics that hold Python objects
 
@@ -86,15 +86,11 @@ class Enclosed:
         self.errors = {identity: np.full(block.size, np.inf) for identity in identities}
         self.refuted = {identity: np.zeros(block.size, bool) for identity in identities}
         self.measured: list[Any] = []
-        self._efforts = efforts_for(block) if ladder.bordered and suits(block) else []
-        self._climbs = len(ladder.batched) > 1
-        self._tried: dict[Effort, Flags] = {}  # the rounds that each has been spent on
-        self._splits = np.zeros(block.size, np.intp)  # the fewest that each round's states have shown to need
-        every = np.arange(block.size)
-        steps = [partial(self._in_batch, rung, fine.rescaled) for rung in ladder.batched]
-        if ladder.bordered:  # whitening helps where Gauss–Jordan in floats fails, and costs less if stretches suit
-            steps.insert(0 if self._efforts else 1, partial(self._whitened, fine))
-        steps[:0] = [partial(self._in_stretches, effort, fine.rescaled) for effort in self._efforts]
+        self._efforts = Efforts(block) if ladder.bordered else None
+        every, steps = np.arange(block.size), [partial(self._in_batch, rung, fine) for rung in ladder.batched]
+        if self._efforts is not None:
+            place = 0 if self._efforts.come_first else 1
+            steps[place:place] = [partial(self._in_stretches, self._efforts, effort, fine) for effort in TO_CERTIFY]
         steps += [partial(self._in_balls, fine)] * ladder.has_balls
         with np.errstate(all="ignore"):
             np.setbufsize(_BUFFER)
@@ -119,74 +115,43 @@ class Enclosed:
             largest = np.maximum(largest, error)
         return largest
 
-    def narrowings(self, fine: FineValues) -> Iterator[Callable[[Indices], None]]:
+    def narrowings(self, fine: FineValues) -> Iterator[Callable[[Indices], object]]:
         """Yield the ways to narrow some rounds further in floats, the cheapest first."""
-        for effort in NARROWING if self._efforts else ():
-            yield partial(self._narrow, effort, fine)
+        if (efforts := self._efforts) is not None:
+            for effort in efforts.to_narrow:
+                yield partial(self._in_stretches, efforts, effort, fine, narrowing=True)
 
-    def _narrow(self, effort: Effort, fine: FineValues, rounds: Indices) -> None:
-        rounds = rounds[~self._has_tried(effort)[rounds] & (self._splits[rounds] <= effort.splits)]
-        if len(rounds):
-            self._pass(effort, fine.rescaled, rounds)
-
-    def _has_tried(self, effort: Effort) -> Flags:
-        return self._tried.setdefault(effort, np.zeros(len(self.rung), bool))
-
-    def _in_stretches(self, effort: Effort, rebased: Rebased, rounds: Indices) -> Flags:
-        """Spend the effort on those of the rounds that it may settle."""
-        block, is_first = rebased.block, not self._tried
-        # Splitting mends only the first state of a stretch, and a shorter stretch only the later ones.
-        needed = np.maximum(self._splits[rounds], self._efforts[0].splits if self._efforts else 0)
-        is_long = effort.shorter == 1 and not is_first
-        wanted = needed == effort.splits if is_long or effort.splits > 1 else needed <= effort.splits
-        wanted |= (effort == ONE_BY_ONE) & (needed <= effort.splits)
-        if not is_first and (len(rounds) * block.d + rounds[-1]) * block.d**2 <= _FEW_OPERATIONS:
-            wanted[:] = False
-        if wanted.any():
-            # A plain pass leaves room for the errors of all lanes to add up in a value.
-            limit = ACCEPTED_ERROR / (
-                1 if effort.splits else 2 if block.settings.initial_V is None else 2 * block.lanes
-            )
-            errors, stretches = self._pass(effort, rebased, rounds[wanted])
-            ill_conditioned = rounds[wanted][stretches.ill_conditioned_rounds(limit / 4)]
-            self._splits[ill_conditioned] = np.maximum(self._splits[ill_conditioned], effort.splits + 1)
-            wanted[wanted] = errors <= limit
+    def _in_stretches(
+        self, efforts: Efforts, effort: Effort, fine: FineValues, open_rounds: Indices, narrowing: bool = False
+    ) -> Flags:
+        """Spend the effort on those of the rounds that it may help, and return which of them it certifies."""
+        wanted = (efforts.may_narrow if narrowing else efforts.may_certify)(effort, open_rounds)
+        if not len(rounds := open_rounds[wanted]):
+            return wanted
+        block, limit = fine.rescaled.block, efforts.limit(effort)
+        if effort.length(block.d) == 1:
+            say_why(block, rounds, "a factorisation each: their updates are large beside V, or a check is close")
+        elif len(rounds) == block.size and block.leading.keeps is not None and refill(block.settings):
+            say_why(block, rounds, "a factorisation after each discount, since it keeps λI")
+        stretches = InStretches(block, rounds, effort, holds_last=not self.is_eliminated[-1])
+        stretches.narrow(fine.rescaled.writing_to(self.enclosures))
+        efforts.note(effort, rounds, stretches.is_screened, stretches.ill_conditioned_rounds(limit / 4))
+        if stretches.is_contradicted:  # no later pass can be trusted either
+            efforts.give_up()
+        self.is_eliminated[-1] |= stretches.has_eliminated
+        valid = stretches.certified_rounds & ((rounds < block.size - 1) | self.is_eliminated[-1])
+        wanted[wanted] = self._record(stretches.eliminated(), block, rounds, valid) <= limit
         return wanted
 
-    def _pass(self, effort: Effort, rebased: Rebased, rounds: Indices) -> tuple[FloatArray, InStretches]:
-        if not self._tried and rebased.block.leading.keeps is not None and refill(rebased.block.settings):
-            say_why(rebased.block, rounds, "a factorisation after each discount, since it keeps λI")
-        if effort.shorter == ONE_BY_ONE.shorter:
-            say_why(
-                rebased.block, rounds, "a factorisation each: their updates are large beside V, or a check is close"
-            )
-        stretches = InStretches(rebased.block, rounds, effort, holds_last=not self.is_eliminated[-1])
-        stretches.narrow(rebased.writing_to(self.enclosures))
-        self.is_eliminated[-1] |= stretches.has_eliminated
-        if stretches.is_contradicted:  # no later pass can be trusted either
-            self._efforts, self._splits[:] = [], ONE_BY_ONE.splits + 1
-        self._has_tried(effort)[rounds] = True
-        self._has_tried(PLAIN)[rounds] |= not stretches.is_screened
-        is_held = (rounds < len(self.rung) - 1) | self.is_eliminated[-1]
-        valid = stretches.certified_rounds & is_held
-        return self._record(stretches.eliminated(), rebased.block, rounds, valid), stretches
-
-    def _in_batch(self, rung: BatchedRung, rebased: Rebased, rounds: Indices) -> Flags:
-        if self._climbs and (self._efforts or rung.name != "float"):
-            say_why(rebased.block, rounds, f"Gauss–Jordan in {rung.name} arithmetic: V is ill-conditioned")
+    def _in_batch(self, rung: BatchedRung, fine: FineValues, rounds: Indices) -> Flags:
+        rebased = fine.rescaled
+        if rung != fine.ladder.batched[0]:
+            say_why(rebased.block, rounds, "Gauss–Jordan in float pairs: V is too ill-conditioned for floats")
         batch = InBatch(rung.arithmetic, rung.propose, rebased.block, rounds)
         batch.narrow(rebased.writing_to(self.enclosures))
         self.reached(rung.name, rounds)
         self.is_eliminated[rounds] = True
         return self._record(batch.eliminated(), rebased.block, rounds, batch.certified_rounds) <= ACCEPTED_ERROR
-
-    def _whitened(self, fine: FineValues, rounds: Indices) -> Flags:
-        """The float rungs again, in a better basis."""
-        if not repays_whitening(fine.block, rounds) or (other := whitened(fine.rescaled)) is None:
-            return np.zeros(len(rounds), bool)
-        steps = [lambda work: self._pass(PLAIN, other, work)[0] <= ACCEPTED_ERROR] if self._efforts else []
-        steps.append(partial(self._in_batch, fine.ladder.batched[0], other))
-        return ~np.isin(rounds, climb(steps, rounds, lambda step, work: step(work)))
 
     def _in_balls(self, fine: FineValues, open_rounds: Indices) -> Flags:
         """Balls only enclose. The identities are left to mpmath, or to exact arithmetic."""

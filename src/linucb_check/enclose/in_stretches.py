@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -16,65 +15,19 @@ from linucb_check.arithmetic.comparison import middle
 from linucb_check.arithmetic.floats import SAFETY, SMALLEST, FloatArray, Floats, gamma, in_range, nearest_floats
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.arithmetic.pairs import Pair
+from linucb_check.enclose.efforts import Effort, restarts
 from linucb_check.enclose.enclosures import Enclosures, StateValue, freshnesses, states_used
 from linucb_check.enclose.fresh_eliminations import against_gauss_jordan, fresh_log_dets
 from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated, Near
 from linucb_check.enclose.stretch_queries import StretchQueries, can_screen
 from linucb_check.model.anchor import Anchor
 from linucb_check.model.block import Block
-from linucb_check.model.changes import refill
 from linucb_check.model.prefix_sums import enclosed_b, grams_at
-from linucb_check.model.sets import SetsOnOffer
 from linucb_check.trace.batch import Flags, Indices, Numbers
 
-LEAST_FEATURES = 14  # below this, a fresh elimination in each round is as quick
-_LEAST_IF_SHORT = 48  # the same, where a discount ends a stretch every few rounds
-_LEAST_IF_ACCURATE = 96
-_LENGTHS = (40, 256)  # the most states of a stretch, which are about d
 _MOST_FADING = 3  # the logarithm of the factor by which a stretch's discounts may shrink its first state
 _MOST_GROWTH = 1e7  # of a stretch whose last state Gauss–Jordan can still confirm in floats
 _CELLS = 1 << 17  # of the matrices that are factorised together
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How hard a pass tries."""
-
-    splits: int = 0  # of the products that make the first states and their residuals. Each gains some 20 bits
-    shorter: float = 1  # stretches, by this factor, since large updates make a long one cancel
-    screens: bool = False
-
-
-SCREENED, PLAIN, ACCURATE, SHORT = Effort(screens=True), Effort(), Effort(1), Effort(1, 12)
-FINE, ONE_BY_ONE = Effort(2, 12), Effort(2, math.inf)
-EFFORTS = (SCREENED, ACCURATE, Effort(2), Effort(0, 12), SHORT, FINE, Effort(1, math.inf), ONE_BY_ONE)
-NARROWING = (PLAIN, ACCURATE, SHORT, FINE, ONE_BY_ONE)  # for rounds that are certified, but too wide for a check
-
-
-def efforts_for(block: Block) -> Sequence[Effort]:
-    """Return those to try in turn. With many features, only split products resolve float64's tolerance."""
-    logs = block.batch.logged.keys() & {"scores", "theta", "W", "det", "logdet"}
-    if logs and block.settings.dtype != "float32" and block.d >= _LEAST_IF_ACCURATE:
-        return [effort for effort in EFFORTS if effort.splits]
-    return EFFORTS
-
-
-def _continues(block: Block) -> Flags:
-    """Return which states can follow their lane's last in a stretch. The entry after the last state is False.
-
-    All can, but those after a discount that keeps λI: that change has full rank.
-    """
-    continues = np.append((block.leading.factors("keeps") == 1) | (refill(block.settings) == 0), False)
-    continues[block.starts] = False
-    return continues
-
-
-def suits(block: Block) -> bool:
-    """Whether d is large enough, and no check needs the W of every round."""
-    if block.d < LEAST_FEATURES or (block.batch.sets and SetsOnOffer(block).curved.any()):
-        return False
-    restarts = np.count_nonzero(~_continues(block)) - len(block.starts)
-    return block.d >= _LEAST_IF_SHORT or 16 * restarts <= block.size
 
 
 def _stacked(matrices: Sequence[Any]) -> Any:
@@ -89,7 +42,7 @@ class InStretches:
     def __init__(self, block: Block, rounds: Indices, effort: Effort, holds_last: bool = True) -> None:
         """With `holds_last`, the state after the block's last round also gets a full Gauss–Jordan."""
         self._block, self._rounds, self._effort, count = block, rounds, effort, len(block.rows)
-        self._made, self._continues = block.made_by(rounds), _continues(block)
+        self._made, self._continues = block.made_by(rounds), np.append(~restarts(block), False)
         self._firsts, self._stops = self._cover()
         self.is_screened = effort.screens and can_screen(block, len(self._firsts))
         self._queries = {freshness: StretchQueries(block, freshness) for freshness in freshnesses(block)}
@@ -110,8 +63,8 @@ class InStretches:
     def _cover(self) -> tuple[Indices, Indices]:
         """Return the first state of each stretch, and the one after its last. They hold all that the rounds use."""
         block, breaks = self._block, np.flatnonzero(~self._continues)
-        longest, most = int(np.diff(breaks).max()), np.clip(block.d - 16, *_LENGTHS) / self._effort.shorter
-        length = math.ceil(longest / math.ceil(longest / max(1, most)))
+        longest, most = int(np.diff(breaks).max()), self._effort.length(block.d)
+        length = math.ceil(longest / math.ceil(longest / most))
         wanted = np.arange(len(block.rows)) if len(self._rounds) == block.size else states_used(block, self._rounds)
         limits = np.minimum(wanted + length, breaks[np.searchsorted(breaks, wanted, "right")])
         if (keeps := block.leading.keeps) is not None:

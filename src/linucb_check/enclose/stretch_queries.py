@@ -63,8 +63,8 @@ class StretchQueries:
         flat = -1, self._block.size
         if self._screened:
             wanted = self._contenders(estimates.reshape(*flat), widths.reshape(*flat), log_ratios, means)
-            arms, _, rounds = places = np.nonzero(self._look_again(wanted.reshape(widths.shape)))
-            again = enclosed_forms(self._found[:, *places], factors[0][:, self._states[arms, rounds]])
+            arms, offered, rounds = places = np.nonzero(self._look_again(wanted.reshape(widths.shape)))
+            again = enclosed_forms(self._found[:, arms, offered, rounds], factors[0][:, self._states[arms, rounds]])
             estimates[places], widths[places] = again
         return estimates.reshape(*flat), widths.reshape(*flat)
 

@@ -95,7 +95,7 @@ class BlockAudit:
         """In balls, but for the running sums, which would mean going over every earlier round."""
         return Quantities(self.facts, self.fine.balls, BorrowedHistory(self.q, self.fine.balls.field), rounds)
 
-    def _narrowed(self, narrow: Callable[[Indices], None], rounds: Indices) -> Quantities:
+    def _narrowed(self, narrow: Callable[[Indices], object], rounds: Indices) -> Quantities:
         narrow(rounds)
         return Quantities(self.facts, self.enclosed.enclosures, BorrowedHistory(self.q), rounds)
 

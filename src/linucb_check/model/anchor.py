@@ -134,8 +134,8 @@ def first_anchors(layout: Layout) -> list[Anchor]:
     settings, d = layout.settings, layout.width
     V, b, anchors = settings.initial_V, settings.initial_b, []
     for arm, energy in enumerate(layout.first_energies or [Fraction(0)]):
-        own = [None if x is None else x[arm % len(x)] for x in (V, b)]
-        anchors.append(_first_anchor(*own, _rounded_up(energy), settings.lam_or_one, d))
+        own_V, own_b = (None if x is None else x[arm % len(x)] for x in (V, b))
+        anchors.append(_first_anchor(own_V, own_b, _rounded_up(energy), settings.lam_or_one, d))
     return anchors * (settings.lanes // len(anchors))
 
 

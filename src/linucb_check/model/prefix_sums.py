@@ -138,7 +138,8 @@ def rounded_grams(arithmetic: Batched[A], block: Block, states: Indices) -> Iter
 def grams_at(block: Block, states: Indices, splits: int = 0) -> Iterator[tuple[Any, FloatArray]]:
     """Yield the Gram matrix of each of a few sorted states, with matrix products for the changes between them.
 
-    It is in floats, or in pairs if it `splits` them. (G) With it come errors e, such that entry (i, j) is within √(e_i·e_j).
+    It is in floats, or in pairs if it `splits` the products. (G) With it come errors e, such that entry (i, j) is
+    within √(e_i·e_j).
     """
     exact, lam, unit = block.leading, refill(block.settings), Pairs.unit if splits else Floats.unit
     changes, ridge = exact.in_floats(), np.append(np.full(block.d, nearest_floats(np.array(lam))), 0)
