@@ -30,7 +30,7 @@ class _Entry:
 
 
 class Steps:
-    """In the rounds `judged`, the logged value must be within `allowed` of `expected`. The log's rows are on the last axis."""
+    """In the rounds `judged`, the logged value must be within `allowed` of `expected`, which end in the log's rows."""
 
     def __init__(self, name: str, block: Block, sizes: Sizes, previous: "Steps | None") -> None:
         self._name, self._block, self._state_sizes = name, block, sizes
@@ -93,13 +93,17 @@ class Steps:
         true = (rough_grams(block, distinct)[:, :-1, :-1] if is_V else rough_b(block)[distinct])[where]
         logged = nearest_floats(log.at(rounds[places]))
         error, blur = logged - true, printing_errors(logged, block.settings.printed_digits)
-        roots = np.sqrt(sizes[places])
-        size = roots[:, :, None] * roots[:, None] if is_V else sizes[places]
+
+        def of_entries(sizes: FloatArray) -> FloatArray:
+            roots = np.sqrt(sizes[places])
+            return roots[:, :, None] * roots[:, None] if is_V else sizes[places]
+
+        size = of_entries(sizes)
         allowed = (size.T * shares[places]).T + blur + before(blur, "blur", places)
         if block.settings.window is not None:
-            passed = (before(sizes, "sizes", every) + (ever - before(ever, "ever", every)).clip(0))[places]
-            passed = np.sqrt(passed[:, :, None] * passed[:, None]) if is_V else passed
-            allowed += ((passed + abs(logged)).T * (epsilon * (8 + count / 2))[places]).T
+            passed = before(sizes, "sizes", every) + (ever - before(ever, "ever", every)).clip(0)
+            allowed += ((of_entries(passed) + abs(logged)).T * (epsilon * (8 + count / 2))[places]).T
+            allowed += of_entries(ever) * _OUR_ROUNDING
         if block.settings.printed_digits is not None:
             allowed += (size.T * (20 * 10.0**-block.settings.printed_digits * count / changes)[places]).T
         expected = true + (before(error, "error", places).T * kept[places]).T
