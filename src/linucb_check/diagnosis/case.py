@@ -14,15 +14,17 @@ from linucb_check.diagnosis.evidence import MOST_PROBES, Excerpt, breadth, gathe
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.judging import Judge
 from linucb_check.diagnosis.pointwise import is_pointwise
+from linucb_check.diagnosis.systems import MOST_STACKED
 from linucb_check.diagnosis.variant import Variant
 from linucb_check.enclose.ladder import ladder_for
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.findings import CheckResult, Findings
 from linucb_check.engine.passes import Observer, one_pass
+from linucb_check.model.block import distinct_actions
 from linucb_check.trace import Run
 
 RADII = {"radius", "beta"}
-LARGEST_STATE = 2**23  # entries in the matrices of all arms together
+LARGEST_STATE = 2**23  # entries in the matrices of all arms together, where they are stacked
 UNREPLAYABLE = (ArithmeticError, np.linalg.LinAlgError)  # in float64
 
 
@@ -49,7 +51,8 @@ class Case:
 
     @property
     def is_too_large(self) -> bool:
-        return self.trace.settings.lanes * self.trace.features**2 > LARGEST_STATE
+        features = self.trace.features
+        return self.trace.settings.lanes * features**2 > LARGEST_STATE * (4 if features > MOST_STACKED else 1)
 
     @property
     def was_too_large(self) -> bool:
@@ -71,7 +74,7 @@ class Case:
         """Those, and a sample of the rest of the run."""
         near = self.near
         is_whole = near.judge.excerpt.rounds[near.probes.rows[-1]] == self.findings.rounds
-        return near if is_whole else self.read(far=self.findings.rounds)
+        return near if is_whole else self.read(far=self.findings.rounds, near=near.judge.excerpt)
 
     @cached_property
     def of_radius(self) -> Search:
@@ -111,5 +114,5 @@ class Case:
 
 def _constant_column(excerpt: Excerpt) -> int | None:
     first = excerpt.actions[0, 0]
-    constant = np.flatnonzero((excerpt.actions == first).all(axis=(0, 1)) & (first != 0))
+    constant = np.flatnonzero((distinct_actions(excerpt.actions) == first).all(axis=(0, 1)) & (first != 0))
     return int(constant[-1]) if len(constant) else None

@@ -8,16 +8,18 @@ import numpy as np
 
 from linucb_check.diagnosis import chance, drift, radii, rounding, undeclared
 from linucb_check.diagnosis.accounts import Account, Table, account_of, pairs, singles
-from linucb_check.diagnosis.case import UNREPLAYABLE, Case
-from linucb_check.diagnosis.evidence import model_columns
+from linucb_check.diagnosis.case import LARGEST_STATE, UNREPLAYABLE, Case
 from linucb_check.diagnosis.faults import FAULTS, Fault, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import STATE
+from linucb_check.diagnosis.sums import model_columns
+from linucb_check.diagnosis.systems import at_once
 from linucb_check.diagnosis.wording import causes_of, extent, listed
 from linucb_check.engine.findings import Cause
 
 _OF_THE_FIRST_STATE = ("lam_inverted", "lam_differs", "intercept_unregularised")
 _OF_THE_RADIUS = ("beta_is_radius", "log_base", "sigma_missing", "sigma_differs")
+_DRIFT_PROBES = 11  # from the first wrong one
 _LISTS = ("missed", "doubled", "unrefreshed")  # switches that list rounds
 
 
@@ -152,12 +154,24 @@ def _of_rounding(searches: list[Search]) -> list[Cause]:
             rounding.lost_definiteness,
             ". Up to there, the log departs from a sound replay by no more than rounding allows",
         ),
-        "accumulated_rounding": (drift.accumulated_rounding, ""),
+        "accumulated_rounding": (_drifted, ""),
     }
     for id, (mark, replayed) in marks.items():
         if (says := mark(searches[0])) and all(map(mark, searches[1:])):
             return _marked(id, says + replayed)
     return []
+
+
+def _drifted(search: Search) -> str | None:
+    """A float32 learner is run, which holds the matrices of every arm and of each round that it is compared in."""
+    features, first = search.judge.excerpt.actions.shape[2], int(search.wrong[0])
+    if len(search.judge.excerpt.past) * features**2 > LARGEST_STATE:
+        return None
+    if (most := at_once(features)) < min(len(search.probes.rows), first + _DRIFT_PROBES):
+        rounds = np.arange(first, min(first + _DRIFT_PROBES, len(search.probes.rows)))
+        spread = np.unique(np.linspace(0, len(rounds) - 1, most).astype(np.intp))
+        search = replace(search, probes=search.probes.take(rounds[spread]))
+    return drift.accumulated_rounding(search)
 
 
 def _from_one(failed: list[Case]) -> list[Cause]:

@@ -85,7 +85,7 @@ def _may_change(searches: Sequence[Search], account: Account) -> bool:
 
 def _includes(other: Account, variant: Variant, search: Search) -> bool:
     """Whether some value of the other's makes the same choices on any data, as λ = 1/λ does for a wrong start of W."""
-    probes = search.probes.take(np.arange(min(len(search.probes.rows), 60)))
+    probes = search.probes.only({"choice"}).take(np.arange(min(len(search.probes.rows), 60)))
 
     def preferences(variant: Variant) -> FloatArray:
         fit = search.judge.compare(variant, probes)

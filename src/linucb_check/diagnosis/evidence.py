@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linucb_check.arithmetic.floats import FloatArray, Floats
-from linucb_check.model.anchor import first_anchors
+from linucb_check.arithmetic.floats import FloatArray
+from linucb_check.diagnosis.sums import Past
+from linucb_check.diagnosis.systems import MOST_STACKED
 from linucb_check.model.block import as_features
 from linucb_check.model.changes import Changes, Schedule, joined
 from linucb_check.trace import Run
 from linucb_check.trace.batch import Batch, Flags, Indices, Logged
 from linucb_check.trace.kind import Kind
 
+MATRICES = {"V", "W"}
 MOST_PROBES = 600  # of each field
+_LEAST_PROBES = 24  # unless memory forbids
 _EXCERPT_NUMBERS = 2**22  # features held in the excerpt
 _FAR_NUMBERS = 2**24  # and in one that goes on towards the end of the run
 _MATRIX_NUMBERS = 2**21  # entries of the matrices that one replay inverts
+_LOGGED_NUMBERS = 3 * 2**21  # and of the logged ones that it is compared with
+
+_Seen = list[tuple[Indices, NDArray[Any]]]  # the rows of a field, with their values, batch by batch
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Excerpt:
     """Consecutive rounds in float64. The rounds before them survive only as sums."""
 
     start: int  # how many rounds came before
-    before: FloatArray  # (blocks, d + 2, d + 2): their Gram matrices of [features, 1, reward], without λI
+    past: Past  # their Gram matrices
     kept: FloatArray  # (blocks,): the product of their discounts
     changes: Changes | None  # of those matrices, with rounds counted from `start`; None if the run so far is prompt
     actions: FloatArray
@@ -36,6 +42,12 @@ class Excerpt:
     reward: FloatArray
     update: Flags
     radius: FloatArray  # as logged, or 0
+    work: list[int] = field(default_factory=list)  # the cost of its replays so far
+
+    @property
+    def before(self) -> FloatArray:
+        """The whole of `past`, as (blocks, d + 2, d + 2)."""
+        return np.array([self.past[lane] for lane in range(len(self.past))])
 
     @property
     def rounds(self) -> Indices:
@@ -51,6 +63,8 @@ class Probes:
 
     rows: Indices
     logged: dict[str, Logged]  # `choice` is a field too, and `det` is held as its logarithm
+    arms: Indices | None = None  # if given, no other arm's score is compared
+    features: Indices | None = None  # likewise, no other row or column of a matrix
     replays: dict[Any, Any] = field(default_factory=dict)  # a cache
 
     def take(self, which: Indices) -> "Probes":
@@ -58,58 +72,68 @@ class Probes:
         return Probes(self.rows[which], {name: new for name, new in logged.items() if new.present.any()})
 
     def only(self, names: set[str]) -> "Probes":
-        return Probes(self.rows, {name: logged for name, logged in self.logged.items() if name in names})
+        return replace(self, logged={name: log for name, log in self.logged.items() if name in names}, replays={})
 
 
 def breadth(features: int, blocks: int) -> int:
     """How many rounds one replay can afford to compare."""
     entries = blocks * (features + 2) ** 2
-    return int(np.clip(_MATRIX_NUMBERS // entries, np.clip(4 * _MATRIX_NUMBERS // entries, 4, 24), MOST_PROBES))
+    least = _LEAST_PROBES if features > MOST_STACKED else np.clip(4 * _MATRIX_NUMBERS // entries, 4, _LEAST_PROBES)
+    return int(np.clip(_MATRIX_NUMBERS // entries, least, MOST_PROBES))
 
 
-def gather(trace: Run, failure: int, *, far: int = 0, first_index: int = 0) -> tuple[Excerpt, Probes]:
+def gather(
+    trace: Run, failure: int, *, far: int = 0, first_index: int = 0, near: Excerpt | None = None
+) -> tuple[Excerpt, Probes]:
     """Read up to a little past round `failure`. Raises OverflowError for a number that float64 cannot hold.
 
     With `far`, go on to that round as memory allows, and probe as many rounds again, evenly spread. `first_index` is
-    what the log calls the first action.
+    what the log calls the first action. `near` is an earlier reading around that failure, whose past is shared.
     """
     settings, features = trace.settings, trace.features
-    blocks = settings.lanes
-    before, kept, limit = _first_sums(trace), np.ones(blocks), breadth(features, blocks)
+    past, kept = (near.past, near.kept) if near else (Past.declared(trace.layout, features), np.ones(settings.lanes))
+    limit = breadth(features, settings.lanes)
     schedule, kind, changes = Schedule(settings), Kind.declared(settings), []
     parts: list[dict[str, NDArray[Any]]] = []
-    seen: dict[str, list[tuple[Indices, NDArray[Any]]]] = defaultdict(list)
-    start = stop = refreshed = stride = 0
+    seen: dict[str, _Seen] = defaultdict(list)
+    start = stop = span = refreshed = 0
     for batch in (_renumbered(batch, first_index) for batch in trace.batches()):
         if not stop:
-            reach = int(np.clip(_EXCERPT_NUMBERS // batch.actions[0].size // 2, limit, 8192))
+            offer = features * (1 if settings.has_arms else batch.actions.shape[1])
+            reach = int(np.clip(_EXCERPT_NUMBERS // offer // 2, limit, 8192))
             start, stop = max(failure - 1 - reach, 0), failure + reach
             if far:
                 stop = max(stop, min(far, start + _FAR_NUMBERS // batch.actions[0].size))
-                stride = max((min(far, stop) - failure) // limit, 1)
+                span = max(min(far, stop) - failure, 1)
         low, high = np.clip([start - batch.start, stop - batch.start], 0, len(batch))
         made, kind = schedule.during(as_features(batch, "last")).in_floats(), kind.including(batch)
-        earlier = made[made.rounds < start]
-        for lane in np.unique(earlier.lanes):
-            own = earlier[earlier.lanes == lane]
-            before[lane], kept[lane] = own.roughly_applied(before[lane]), kept[lane] * own.factors("keeps").prod()
+        earlier = made[made.rounds < (0 if near else start)]
+        for lane in np.unique(earlier.lanes).tolist():
+            past.add(lane, own := earlier[earlier.lanes == lane])
+            kept[lane] *= own.factors("keeps").prod()
         changes.append(replace(made, rounds=made.rounds - start)[(made.rounds >= start) & (made.rounds < stop)])
         if batch.update[:low].any():
             refreshed = batch.start + 1 + int(np.flatnonzero(batch.update[:low])[-1])
         if low < high:
             parts.append(_columns(batch, slice(low, high)))
+            # A round whose scores date from before the excerpt cannot be replayed.
+            updates = np.concatenate([*(part["update"] for part in parts), [True]])
+            low = max(low, 0 if refreshed == start else start - batch.start + 1 + int(np.argmax(updates)))
             for name, logged in _observations(batch, settings.policy == "linucb").items():
-                rows = low + np.flatnonzero(logged.present[low:high])
-                is_full = sum(int((kept_rows + start >= failure).sum()) for kept_rows, _ in seen[name]) >= 2 * limit
-                rows = rows[_probed(batch.start + rows, failure - 1, 0 if is_full else limit, stride)]
-                seen[name].append((batch.start + rows - start, logged.values[rows].astype(float)))
+                room = _LOGGED_NUMBERS // (features**2 * len(MATRICES & batch.logged.keys())) if name in MATRICES else 0
+                most = int(np.clip(room, 4, limit)) if name in MATRICES else limit
+                new = low + np.flatnonzero(logged.present[low:high])
+                rows = np.concatenate([*(rows for rows, _ in seen[name]), batch.start - start + new])
+                rows = rows[_probed(rows, failure - 1 - start, most, span and max(span // most, 1))]
+                new = new[np.isin(batch.start - start + new, rows)]
+                seen[name] = [
+                    *_among(seen[name], rows),
+                    (batch.start - start + new, np.asarray(logged.values[new], float)),
+                ]
         if batch.start + len(batch) >= stop:
             break
-    columns = {key: _join([part[key] for part in parts]) for key in parts[0]}
-    excerpt = Excerpt(start, before, kept, None if kind.is_prompt else joined(changes), **columns)
-    # A round whose scores date from before the excerpt cannot be replayed.
-    earliest = 0 if refreshed == start else 1 + int(np.argmax(np.append(excerpt.update, True)))
-    return excerpt, _probes(seen, earliest, failure - 1 - start, limit, stride)
+    columns: dict[str, Any] = {key: _join([part[key] for part in parts]) for key in parts[0]}
+    return Excerpt(start, past, kept, None if kind.is_prompt else joined(changes), **columns), _probes(seen)
 
 
 def _renumbered(batch: Batch, first_index: int) -> Batch:
@@ -119,29 +143,12 @@ def _renumbered(batch: Batch, first_index: int) -> Batch:
     return replace(batch, chosen=np.maximum(batch.chosen - first_index, 0), slate=slate)
 
 
-def model_columns(features: int, intercept: str) -> Indices:
-    """Which entries of a row [features, 1, reward] a model uses."""
-    plain = list(range(features))
-    return np.array({"first": [features, *plain], "last": [*plain, features]}.get(intercept, plain))
-
-
-def _first_sums(trace: Run) -> FloatArray:
-    settings, sums = trace.settings, np.zeros((trace.settings.lanes, trace.features + 2, trace.features + 2))
-    if trace.layout.first_energies:
-        used = np.append(model_columns(trace.features, settings.intercept), -1)
-        sums[:, used[:, None], used] = [anchor.lifted(Floats()) for anchor in first_anchors(trace.layout)]
-        sums[:, used[:-1], used[:-1]] -= float(settings.lam_or_one)
-        if settings.intercept == "none":  # the column of ones then only counts the updates
-            sums[:, -2, -2] = sums.any(axis=(1, 2))
-    return sums
-
-
 def _columns(batch: Batch, rows: slice) -> dict[str, NDArray[Any]]:
     radius = np.zeros(rows.stop - rows.start)
     for name, power in (("beta", 0.5), ("radius", 1)):
         if logged := batch.logged.get(name):
             radius = np.where(logged.present[rows], logged.values[rows].astype(float) ** power, radius)
-    numbers = {name: getattr(batch, name)[rows].astype(float) for name in ("actions", "reward")}
+    numbers = {name: np.asarray(getattr(batch, name)[rows], float) for name in ("actions", "reward")}
     numbers["reward"] = numbers["reward"].reshape(len(radius), -1)[:, 0]
     available = np.ones(numbers["actions"].shape[:2], bool) if batch.available is None else batch.available[rows]
     return (
@@ -169,28 +176,38 @@ def _probed(rows: Indices, failure: int, limit: int, stride: int) -> Flags:
     return (places >= 0) & ((places < limit) | is_sampled)
 
 
+def _among(seen: _Seen, rows: Indices) -> _Seen:
+    masks = ((np.isin(own, rows), own, values) for own, values in seen)
+    return [(own, values) if kept.all() else (own[kept], values[kept]) for kept, own, values in masks if kept.any()]
+
+
+def _widened(part: NDArray[Any], width: int) -> NDArray[Any]:
+    """Rounds with fewer actions repeat their first."""
+    columns = np.arange(width)
+    return part if part.shape[1] == width else part[:, np.where(columns < part.shape[1], columns, 0)]
+
+
 def _join(parts: list[NDArray[Any]]) -> NDArray[Any]:
-    """Concatenate rounds. Those with fewer actions repeat their first."""
-    if parts[0].ndim == 1:
-        return np.concatenate(parts)
-    columns = np.arange(max(part.shape[1] for part in parts))
-    return np.concatenate([part[:, np.where(columns < part.shape[1], columns, 0)] for part in parts])
+    """Concatenate rounds. One context for all arms, or one offer for all rounds, stays a broadcast view if it can."""
+    if len(parts) == 1 or parts[0].ndim == 1:
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    width = max(part.shape[1] for part in parts)
+    if not any(part.strides[1] for part in parts):
+        contexts = np.concatenate([part[:, :1] for part in parts])
+        return np.broadcast_to(contexts, (len(contexts), width, *contexts.shape[2:]))
+    return np.concatenate([_widened(part, width) for part in parts])
 
 
-def _probes(
-    seen: dict[str, list[tuple[Indices, NDArray[Any]]]], earliest: int, failure: int, limit: int, stride: int
-) -> Probes:
-    kept = {}
-    for name, parts in seen.items():
-        rows, values = np.concatenate([part[0] for part in parts]), _join([part[1] for part in parts])
-        usable = np.flatnonzero(rows >= earliest)
-        usable = usable[_probed(rows[usable], failure, limit, stride)]
-        if len(usable):
-            kept[name] = rows[usable], np.log(values[usable]) if name == "det" else values[usable]
-    union = np.unique(np.concatenate([np.zeros(0, np.intp), *(rows for rows, _ in kept.values())]))
+def _probes(seen: dict[str, _Seen]) -> Probes:
+    """It empties `seen` as it goes, so that no matrix is held twice."""
+    union = np.unique(np.concatenate([np.zeros(0, np.intp), *(rows for parts in seen.values() for rows, _ in parts)]))
     logged = {}
-    for name, (rows, values) in kept.items():
-        present, spread = np.isin(union, rows), np.zeros((len(union), *values.shape[1:]))
-        spread[present] = values
-        logged[name] = Logged(present, spread)
+    for name, parts in seen.items():
+        if any(len(rows) for rows, _ in parts):
+            shape = max(values.shape[1:] for _, values in parts)
+            logged[name] = log = Logged(np.zeros(len(union), bool), np.zeros((len(union), *shape)))
+            while parts:
+                rows, values = parts.pop()
+                places, values = np.searchsorted(union, rows), _widened(values, shape[0]) if shape else values
+                log.present[places], log.values[places] = True, np.log(values) if name == "det" else values
     return Probes(union, logged)

@@ -9,9 +9,10 @@ import numpy as np
 
 from linucb_check.allowance.rule import CAP
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.diagnosis.evidence import Probes, breadth
+from linucb_check.diagnosis.evidence import MATRICES, Probes, breadth
 from linucb_check.diagnosis.judging import Fit, Judge
 from linucb_check.diagnosis.rerun import STATE, rerun
+from linucb_check.diagnosis.systems import MOST_STACKED
 from linucb_check.diagnosis.variant import Variant
 from linucb_check.trace.batch import Indices
 
@@ -19,6 +20,7 @@ _ROUND_PERIODS = (10, 5, 2, 4, 8, 16, 20, 32, 50, 100, 25, 64, 128, 200, 250, 25
 _PERIODS = tuple(dict.fromkeys([*_ROUND_PERIODS, *range(3, 32), 40, 60]))
 _UNDER_A_FLOOR = ("sigma", "L")
 _MOST_EVENTS = 100
+_FOCUS = 4  # the arms, or the entries of a matrix, that stand for all of a large model
 _LEAST_DISCOUNT = 1e-3  # below it nothing is kept, which can look like many other faults
 
 
@@ -50,7 +52,7 @@ class Search:
     def effort(self) -> int:
         """How many replays of a few rounds one fit may take."""
         excerpt = self.judge.excerpt
-        return max(breadth(excerpt.actions.shape[2], len(excerpt.before)) // 6, 4)
+        return max(breadth(excerpt.actions.shape[2], len(excerpt.past)) // 6, 4)
 
     @cached_property
     def screened(self) -> Indices:
@@ -64,12 +66,43 @@ class Search:
     def screen(self) -> Probes:
         """The fields that are wrong there: of the state or of the offer, as either needs replays of its own."""
         wrong = {name for name, rounds in self.baseline.wrong.items() if rounds[self.screened].any()}
-        return self.probes.take(self.screened).only(wrong & STATE or wrong)
+        return self._focused(self.screened, wrong & STATE or wrong)
+
+    @cached_property
+    def _screened_baseline(self) -> Fit:
+        return self.judge.compare(self.base, self.screen)
+
+    def _focused(self, rounds: Indices, names: Collection[str], variant: Variant | None = None) -> Probes:
+        """Return those probes. Of a large model, only the arms and the entries that are the most wrong are compared."""
+        probes, excerpt = self.probes.only(set(names)).take(rounds), self.judge.excerpt
+        if excerpt.actions.shape[2] <= MOST_STACKED:
+            return probes
+        arms, features = [excerpt.chosen[probes.rows]], list[Indices]()
+        for place in range(len(rounds)):
+            fit = self.judge.compare(variant or self.base, probes.take(np.array([place])))
+            arms.append(fit.gaps.argmin(axis=1))
+            for name in fit.residual.keys() & {"scores", *MATRICES}:
+                errors = abs(fit.residual[name][0])
+                worst = np.argpartition(errors, -min(_FOCUS, len(errors)))[-_FOCUS:]
+                if name == "scores":
+                    arms.append(worst)
+                else:
+                    features += np.divmod(worst, probes.logged[name].values.shape[1])
+        return replace(
+            probes,
+            arms=np.unique(np.concatenate(arms)) if self.base.disjoint else None,
+            features=np.unique(features) if features else None,
+            replays={},
+        )
 
     def reproduces(self, variant: Variant) -> bool:
         if variant not in self._verdicts:
-            is_possible = not len(self.wrong) or self.judge.passes(variant, self.screen)
-            self._verdicts[variant] = is_possible and self.judge.passes(variant, self.probes)
+            must_mend = (
+                bool(len(self.wrong)) and variant.dtype == self.base.dtype
+            )  # or else it only widens the tolerance
+            is_possible = not must_mend or self.judge.passes(variant, self.screen, self._screened_baseline)
+            rival = self.baseline if must_mend else None
+            self._verdicts[variant] = is_possible and self.judge.passes(variant, self.probes, rival)
         return self._verdicts[variant]
 
     @cached_property
@@ -85,10 +118,10 @@ class Search:
         mended = {}
         for name, wrong in before.wrong.items():
             # At the tolerance's cap, rounding itself can pass for a fault: it swallows part of λ, for one.
-            gain = np.where(before.allowed[name].max(axis=1) < CAP, 10, 1000)
+            gain = np.where(before.most(name) < CAP, 10, 1000)
             mended[name] = wrong & (after.error[name] * gain <= before.error[name])
         choices = mended.pop("choice", False) & ~(before.best & after.best).any(axis=1)
-        numbers = sum(int(rounds.sum()) * before.residual[name].shape[1] for name, rounds in mended.items())
+        numbers = sum(int(rounds.sum()) * self.probes.logged[name].values[0].size for name, rounds in mended.items())
         return numbers, int(choices.sum())
 
     def fit(self, variant: Variant, switch: str) -> Variant | None:
@@ -152,8 +185,8 @@ class Search:
         """Blame one round at a time, each of which must mend the first round that is still wrong."""
         wrong = self.wrong
         for _ in range(min(self.effort, _MOST_EVENTS)):
-            probe, events = self.probes.take(wrong[:1]), getattr(variant, switch)
-            suspects = [t for t in self._suspects(variant, probe) if t not in events]
+            probe, events = self._focused(wrong[:1], self.probes.logged, variant), getattr(variant, switch)
+            suspects = [t for t in self._suspects(variant, self.probes.take(wrong[:1])) if t not in events]
             blamed = (with_value(variant, switch, (*events, t)) for t in suspects)
             if not self.numeric:  # too many sets of rounds would fit the choices
                 yield from blamed
@@ -173,7 +206,7 @@ class Search:
         if name is None:
             return excerpt.rounds[rows[: self.effort // 2]].tolist()
         replay = rerun(variant, excerpt, probe)
-        V = replay.models.V[replay.after[0]]
+        (V,) = replay.models.V[replay.after]
         found = self.judge.compare(variant, probe)
         error = (found.residual[name] * found.size[name]).reshape(len(V), -1)
         direction = error[:, np.argmax(np.abs(error).sum(axis=0))]
@@ -183,6 +216,18 @@ class Search:
         played = excerpt.actions[rows, excerpt.chosen[rows]]
         alignment = np.abs(played @ direction) / np.linalg.norm(played, axis=1)
         return excerpt.rounds[[*rows[:2], *rows[np.argsort(-alignment, kind="stable")[:2]]]].tolist()
+
+    def _fitted_on(self, rounds: Indices) -> tuple[Probes, Fit]:
+        """Return those probes, and how `base` fares on them. Any arm may be the best under a value that is tried."""
+        if (key := tuple(rounds.tolist())) not in self._samples:
+            probes = self._focused(rounds, self.probes.logged) if self.numeric else self.probes.take(rounds)
+            self._samples.clear()
+            self._samples[key] = probes, self.judge.compare(self.base, probes)
+        return self._samples[key]
+
+    @cached_property
+    def _samples(self) -> dict[tuple[int, ...], tuple[Probes, Fit]]:
+        return {}
 
     def _numbers(self, variant: Variant, switch: str) -> Iterator[Variant]:
         """Fit on a few rounds, then again with some of the rounds that the fit gets wrong."""
@@ -202,13 +247,13 @@ class Search:
             return with_value(variant, switch, float(f"{value:.{digits}g}"))
 
         for _ in range(3 if self.numeric else 5):
-            probes = self.probes.take(used)
+            probes, before = self._fitted_on(used)
 
-            def residual(position: float, probes: Probes = probes, used: Indices = used) -> FloatArray:
+            def residual(position: float, probes: Probes = probes, before: Fit = before) -> FloatArray:
                 found = self.judge.compare(at(position), probes)
                 # A variant's own sizes move with the value, and would make false minima.
                 parts = [
-                    (part * (found.size[name] / self.baseline.size[name][used] if self.numeric else 1)).ravel()
+                    (part * (found.size[name] / before.size[name] if self.numeric else 1)).ravel()
                     for name, part in found.residual.items()
                     if (name == "choice") != self.numeric
                 ]
@@ -217,7 +262,7 @@ class Search:
             if switch in _UNDER_A_FLOOR and self.numeric:  # under that floor there is no slope to follow
                 best = _bracket(lambda position: residual(position) ** 2, start, 8)
             best = least_squares(residual, best) if self.numeric else _bracket(residual, start, min(self.effort, 16))
-            if not self.judge.passes(at(best), probes):
+            if not self.judge.passes(at(best), probes, before):
                 return
             # People type round numbers.
             yield next(

@@ -7,10 +7,12 @@ import numpy as np
 from linucb_check.allowance.rule import CAP
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.case import Case
+from linucb_check.diagnosis.evidence import MATRICES, Probes
 from linucb_check.diagnosis.fitting import Search
+from linucb_check.diagnosis.models import Outlook
 from linucb_check.diagnosis.rerun import STATE, Rerun
-from linucb_check.diagnosis.variant import Outlook
-from linucb_check.trace.batch import Flags, Indices
+from linucb_check.diagnosis.systems import at_once
+from linucb_check.trace.batch import Flags, Indices, Logged
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,18 @@ def held_steps(case: Case) -> dict[str, Step]:
     return steps | (own.of_the_offer(own.replay.outlook) if own.replay.outlook else {})
 
 
+def _few_states(search: Search) -> dict[str, Logged]:
+    """Return the probed fields. One that takes a matrix to judge has only a few rounds, from its first wrong one."""
+    logged, most = dict(search.probes.logged), at_once(search.judge.excerpt.actions.shape[2] + 1)
+    for name in logged.keys() & STATE - {"b"}:
+        counts, wrong = logged[name].present.cumsum(), search.baseline.wrong[name]
+        skipped = np.clip(counts[wrong.argmax()] - 2, 0, max(counts[-1] - most, 0))
+        logged[name] = replace(
+            logged[name], present=logged[name].present & (skipped < counts) & (counts <= skipped + most)
+        )
+    return logged
+
+
 def _inverses(matrices: FloatArray) -> FloatArray:
     """NaN where there is none."""
     found = np.full_like(matrices, np.nan)
@@ -72,30 +86,53 @@ class _Own:
     """The replayed states, with the learner's own values in place of the true ones wherever it logged them."""
 
     def __init__(self, search: Search, replay: Rerun) -> None:
-        self.search, self.replay, self.logged = search, replay, search.probes.logged
-        models = replay.models
-        self.true = {"V": models.V, "b": models.b, "W": models.W, "theta": models.theta}
-        self.own, self.has = dict(self.true), {name: np.zeros(len(models.V), bool) for name in self.true}
-        for name in self.true.keys() & self.logged.keys():
-            log, self.own[name] = self.logged[name], self.true[name].copy()
-            self.own[name][replay.after[log.present]] = log.values[log.present]
-            self.has[name][replay.after[log.present]] = True
+        self.search, self.replay, self.logged = search, replay, _few_states(search)
+        # For each field and state, the probe that logs it, or −1.
+        self.probe = {name: np.full(len(replay.models.b), -1) for name in ("V", "b", "W", "theta")}
+        for name in self.probe.keys() & self.logged.keys():
+            present = self.logged[name].present
+            self.probe[name][replay.after[present]] = np.flatnonzero(present)
+        self.has = {name: probes >= 0 for name, probes in self.probe.items()}
         self.has_matrix = self.has["V"] | self.has["W"]
-        for name, inverse in (("V", "W"), ("W", "V")):
-            if (implied := self.has[inverse] & ~self.has[name]).any():
-                self.own[name] = self.own[name].copy()
-                self.own[name][implied] = _inverses(self.own[inverse][implied])
-        self.product = np.vecdot(self.own["W"], self.own["b"][:, None])
-        self.own["theta"] = np.where(self.has["theta"][:, None], self.own["theta"], self.product)
+
+    def _true(self, name: str, states: Indices) -> FloatArray:
+        return self.search.base.state(name, self.replay.models, states, states)
+
+    def _own(self, name: str, states: Indices) -> FloatArray:
+        """Return each value as it was logged, or else as it follows from what was."""
+        found = np.empty((len(states), *[self.replay.models.b.shape[1]] * (2 if name in MATRICES else 1)))
+        is_logged, inverse = self.has[name][states], "W" if name == "V" else "V"
+        is_implied = ~is_logged & self.has[inverse][states] & (name in MATRICES)
+        if is_logged.any():
+            found[is_logged] = self.logged[name].values[self.probe[name][states[is_logged]]]
+        if is_implied.any():
+            found[is_implied] = _inverses(self._own(inverse, states[is_implied]))
+        if (rest := ~is_logged & ~is_implied).any():
+            found[rest] = self._product(states[rest]) if name == "theta" else self._true(name, states[rest])
+        return found
+
+    def _times_W(self, states: Indices, rows: FloatArray, entrywise: bool = False) -> FloatArray:
+        found, is_own = np.empty(rows.shape), self.has_matrix[states]
+        found[~is_own] = self.replay.models.used.times("W", states[~is_own], rows[~is_own], entrywise)
+        for state in np.unique(states[is_own]):
+            found[states == state] = rows[states == state] @ self._own("W", np.array([state])).mT
+        return found
+
+    def _product(self, states: Indices) -> FloatArray:
+        return self._times_W(states, self._own("b", states)[:, None], entrywise=True)[:, 0]
 
     def _step(self, name: str, expected: FloatArray, true: FloatArray, is_own: Flags, **parts: FloatArray) -> Step:
         """The arrays are for the probes that log the field."""
-        log, fit, probes = self.logged[name], self.search.baseline, self.search.probes
-        size = fit.size[name][log.present].reshape(expected.shape)
+        log, search = self.logged[name], self.search
+        rows, values = search.probes.rows[log.present], log.values[log.present]
+        fit, places = search.baseline, log.present
+        if name in MATRICES:  # the baseline may hold only their worst entries
+            places = np.ones(len(rows), bool)
+            fit = search.judge.compare(search.base, Probes(rows, {name: Logged(places, values)}))
+        size = fit.size[name][places].reshape(expected.shape)
         size = np.fmax(size, parts.pop("size", abs(expected) if expected.ndim > 1 else 0))
-        shares = np.broadcast_to(fit.allowed[name], fit.residual[name].shape)[log.present].reshape(size.shape)
-        rounds = self.search.judge.excerpt.rounds[probes.rows[log.present]]
-        return Step(rounds, log.values[log.present], expected, true, shares * size, size, is_own, parts)
+        shares = np.broadcast_to(fit.allowed[name], fit.residual[name].shape)[places].reshape(size.shape)
+        return Step(search.judge.excerpt.rounds[rows], values, expected, true, shares * size, size, is_own, parts)
 
     def _earlier(self, name: str) -> tuple[Indices, Indices]:
         """The states that log the field, and for each the one that its arm logged before, or −1."""
@@ -110,45 +147,51 @@ class _Own:
 
     def _carried_on(self, name: str, states: Indices, earlier: Indices) -> FloatArray:
         """V or b if all that happened since the earlier state were done right."""
-        kept = self.replay.models.kept
-        error = (self.own[name][earlier] - self.true[name][earlier]).T * (kept[states] / kept[earlier])
-        return self.true[name][states] + np.where(earlier >= 0, error, 0).T
+        kept, is_first, earlier = self.replay.models.kept, earlier < 0, np.where(earlier < 0, states, earlier)
+        error = (self._own(name, earlier) - self._true(name, earlier)).T * (kept[states] / kept[earlier])
+        return self._true(name, states) + np.where(is_first, 0, error).T
 
     def _before(self, name: str, states: Indices, earlier: Indices) -> FloatArray:
         """What each arm logged before. At its first round, the declared start if that is the textbook's."""
         excerpt, base = self.search.judge.excerpt, self.search.base
-        identity = np.eye(self.true["b"].shape[1])
+        identity = np.eye(self.replay.models.b.shape[1])
         start = {"V": identity * base.lam, "W": identity / base.lam}.get(name, np.zeros(len(identity)))
-        is_first = (self.replay.models.updates[states] <= 1) & (excerpt.start == 0) & (not excerpt.before.any())
-        return np.where(earlier >= 0, self.own[name][earlier].T, np.where(is_first, start.T[..., None], np.nan)).T
+        is_cold = excerpt.start == 0 and not any(excerpt.past.margins(k).any() for k in range(len(excerpt.past)))
+        first = np.where((self.replay.models.updates[states] <= 1) & is_cold, start.T[..., None], np.nan)
+        return np.where(earlier >= 0, self._own(name, np.where(earlier < 0, states, earlier)).T, first).T
 
     def of_the_state(self) -> dict[str, Step]:
         steps = {}
         for name in sorted(self.logged.keys() & STATE):
             states, earlier = self._earlier(name)
             if name in ("det", "logdet"):
-                expected, true = np.linalg.slogdet(self.own["V"][states]).logabsdet, self.replay.models.logdet[states]
+                expected, true = np.linalg.slogdet(self._own("V", states)).logabsdet, self._true(name, states)
                 step = self._step(name, expected, true, self.has_matrix[states])
                 if "logged_det" not in steps or self.search.is_wrong({name}):
                     steps["logged_det"] = step
                 continue
             parts = {"before": self._before(name, states, earlier)}
             if name == "theta":
-                expected, is_own = self.product[states], (self.has_matrix & self.has["b"])[states]
-                parts["size"] = np.vecdot(abs(self.own["W"][states]), abs(self.own["b"][states, None]))
+                expected, is_own = self._product(states), (self.has_matrix & self.has["b"])[states]
+                parts["size"] = np.vecdot(abs(self._own("W", states)), abs(self._own("b", states)[:, None]))
             elif name == "W":
                 is_own = self.has["V"][states]
-                V = np.where(is_own[:, None, None], self.own["V"][states], self._carried_on("V", states, earlier))
+                V = np.where(is_own[:, None, None], self._own("V", states), self._carried_on("V", states, earlier))
                 expected = _inverses(V)
             else:
                 expected, is_own = self._carried_on(name, states, earlier), earlier >= 0
-            steps[f"logged_{name}"] = self._step(name, expected, self.true[name][states], is_own, **parts)
+            steps[f"logged_{name}"] = self._step(name, expected, self._true(name, states), is_own, **parts)
         return steps
 
     def of_the_offer(self, true: Outlook) -> dict[str, Step]:
         excerpt, rows, base = self.search.judge.excerpt, self.search.probes.rows, self.search.base
-        models = replace(self.replay.models, W=self.own["W"], theta=self.own["theta"])
-        outlook = base.outlook(models, true.index, excerpt.actions[rows], true.rounds) if self.has_any else true
+        outlook, states = true, true.index.ravel()
+        if self.has_any:
+            offers = true.features.reshape(len(states), -1, true.features.shape[2])
+            distinct, places = np.unique(states, return_inverse=True)
+            vectors = self._own("theta", distinct)[places, None], self._times_W(states, offers)
+            mean, variance = (np.vecdot(offers, vector).reshape(true.mean.shape) for vector in vectors)
+            outlook = replace(true, mean=mean, variance=variance)
         declared, shown = base.radii(true, excerpt.radius[rows])
         radius, steps = np.where(excerpt.radius[rows] > 0, excerpt.radius[rows], declared), {}
         true_scores, offered = base.scores(true, declared)[0], excerpt.offered(rows)

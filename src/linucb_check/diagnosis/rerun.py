@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.evidence import Excerpt, Probes
-from linucb_check.diagnosis.variant import Models, Outlook, Variant
+from linucb_check.diagnosis.models import Models, Outlook
+from linucb_check.diagnosis.sums import Sums
+from linucb_check.diagnosis.systems import MOST_STACKED
+from linucb_check.diagnosis.variant import Variant
 from linucb_check.model.changes import Changes
 from linucb_check.trace.batch import Indices
 
@@ -35,7 +37,7 @@ def rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
 def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
     played = slice(int(probes.rows.max()) + 1)
     chosen, rounds = excerpt.chosen[played], excerpt.rounds[played]
-    before = excerpt.before.sum(axis=0, keepdims=True) if variant.target == "all" else excerpt.before
+    before = excerpt.past.pooled if variant.target == "all" else excerpt.past
     if excerpt.changes is None:
         earlier = np.concatenate([chosen[:1], chosen[:-1]])
         block, rows = variant.rows(
@@ -55,7 +57,7 @@ def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
     def state(blocks: Indices, rows_seen: Indices, batched: bool = True) -> Indices:
         count = np.searchsorted(packed, blocks * span + rows_seen) - first_row[blocks]
         if batched and variant.period_per_arm:
-            past = before[blocks, -2, -2].astype(np.intp)
+            past = np.array([before.margins(lane)[0, -2] for lane in range(len(before))], np.intp)[blocks]
             count = np.maximum(variant.last_refresh(past + count) - past, 0)
         return blocks * span + count
 
@@ -76,26 +78,12 @@ def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
         states = np.union1d(states, states - (states % span > 0))
 
     blocks, counts = np.divmod(states, span)
-    gram = _accumulate(before, changes, first_row, blocks, counts)
-    logarithms = np.append(0, np.log(changes.factors("keeps")).cumsum())
-    kept = excerpt.kept[blocks] * np.exp(logarithms[first_row[blocks] + counts] - logarithms[first_row[blocks]])
-    models = variant.models(gram, np.searchsorted(states, states - (counts > 0)), kept)
+    sums = Sums(before, changes, blocks, first_row[blocks], first_row[blocks] + counts, excerpt.work)
+    gram = sums if excerpt.actions.shape[2] > MOST_STACKED else sums.stacked()
+    models = variant.models(gram, np.searchsorted(states, states - (counts > 0)), excerpt.kept[blocks] * sums.fading)
     place = {name: np.searchsorted(states, part) for name, part in wanted.items()}
     outlook, since = None, excerpt.start + 1 + seen[probes.rows]
     if "offer" in place:
-        outlook = variant.outlook(models, place["offer"], excerpt.actions[probes.rows], since)
+        outlook = variant.outlook(models, place["offer"], excerpt.actions[probes.rows], since, probes.arms)
     nowhere = np.zeros(0, np.intp)
     return Rerun(models, outlook, place.get("after", nowhere), place.get("fresh", nowhere))
-
-
-def _accumulate(
-    before: FloatArray, changes: Changes, first_row: Indices, blocks: Indices, counts: Indices
-) -> FloatArray:
-    """The Gram matrix of each sorted state: each grows from the one before it in its block."""
-    gram = np.empty((len(blocks), *before.shape[1:]))
-    latest: dict[int, tuple[FloatArray, int]] = {}
-    for i, (block, end) in enumerate(zip(blocks.tolist(), (first_row[blocks] + counts).tolist(), strict=True)):
-        sums, begin = latest.get(block) or (before[block], first_row[block])
-        gram[i] = changes[begin:end].roughly_applied(sums)
-        latest[block] = gram[i], end
-    return gram

@@ -5,15 +5,15 @@ Everything starts from Gram matrices of the rows [features, 1, reward], which ho
 """
 
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from linucb_check.allowance.wear import Wear
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.diagnosis.evidence import model_columns
+from linucb_check.diagnosis.models import Models, Outlook
 from linucb_check.diagnosis.pointwise import evaluated
+from linucb_check.diagnosis.sums import Sums, margins, model_columns
+from linucb_check.diagnosis.systems import OneAtATime, Recipe, Stacked
 from linucb_check.model.changes import Changes, Schedule
 from linucb_check.model.radius import rho, surprise
 from linucb_check.trace.batch import Flags, Indices
@@ -26,54 +26,6 @@ _STAND_INS = {"zero": 0.0, "first": 1e30, "unknown": 2.5}
 def _scoring(default: Any) -> Any:
     """A switch that leaves the learned state alone."""
     return field(default=default, metadata={"scoring": True})
-
-
-@dataclass(frozen=True)
-class Models:
-    """A stack of ridge regressions, one for each Gram matrix."""
-
-    V: FloatArray
-    b: FloatArray
-    W: FloatArray
-    theta: FloatArray  # as the scores use it
-    logged_theta: FloatArray
-    older: Indices  # the place in the stack of each model before its latest update
-    updates: FloatArray
-    kept: FloatArray  # the product of the discounts so far
-    singular: Flags  # no inverse exists, and W is a stand-in
-    conditioning: FloatArray  # ‖V‖/λ
-    ridge: float
-    squares: FloatArray  # ΣA_i²
-    reward_norm: FloatArray  # √ΣX²
-    wears: dict[float, Wear] = field(default_factory=dict)  # a cache
-
-    @property
-    def mass(self) -> FloatArray:
-        """At least Σ|X||A|."""
-        return np.sqrt(self.squares) * self.reward_norm[:, None]
-
-    def wear(self, epsilon: float) -> Wear:
-        if epsilon not in self.wears:
-            self.wears[epsilon] = Wear.without_history(epsilon, self.V, self.b, self.mass, self.updates, self.ridge)
-        return self.wears[epsilon]
-
-    @cached_property
-    def logdet(self) -> FloatArray:
-        return np.linalg.slogdet(self.V).logabsdet
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """What the models say about the offers of m rounds: (m, K) arrays unless noted."""
-
-    models: Models
-    index: Indices  # (m, blocks): the place in the stack of each round's models
-    features: FloatArray  # (m, K, d)
-    mean: FloatArray
-    variance: FloatArray  # aᵀWa
-    trained: Flags
-    singular: Flags
-    rounds: Indices  # (m,): the first round that saw these models
 
 
 @dataclass(frozen=True)
@@ -214,55 +166,59 @@ class Variant:
         """How many of that many updates the scores have seen."""
         return np.maximum(updates - (updates - self.phase) % self.period, 0)
 
-    def models(self, gram: FloatArray, older: Indices, kept: FloatArray) -> Models:
+    def models(self, gram: FloatArray | Sums, older: Indices, kept: FloatArray) -> Models:
         """`older[i]` is the place in the stack of model i before its latest update. `kept[i]` is its ∏γ."""
-        one = gram.shape[-1] - 2
-        columns = model_columns(one, self.intercept)
-        sums, updates = gram.take(columns, axis=1).take(columns, axis=2), gram[:, one, one]
-        squares = np.diagonal(sums, axis1=1, axis2=2).clip(0)
-        if self.inner_product:
-            sums = np.trace(sums, axis1=1, axis2=2)[:, None, None] * np.ones_like(sums)
-        prior = np.tile(np.eye(len(columns)), (len(gram), 1, 1))
-        if self.lam_decays:
-            prior *= kept[:, None, None]
-        trained = updates > 0
-        if self.free_intercept:
-            prior[trained, self.intercept_column, self.intercept_column] = 0
-        V, b = self.ridge * prior + self.V_weight * sums, self.b_weight * gram[:, columns, -1]
-        W = np.asarray(np.linalg.inv(V), float)
-        if self.inverted == "inverse":
-            V = self.lam * prior + sums
-        old_W, old_b = self.theta_lags in ("both", "W"), self.theta_lags in ("both", "b")
-        theta = np.vecdot(W[older] if old_W else W, (b[older] if old_b else b)[:, None]) * (
-            self.theta_lags != "forever"
-        )
-        least = 1 / (self.ridge * np.abs(W).sum(axis=2).max(axis=1))
+        diagonal, last = (gram.margins() if isinstance(gram, Sums) else margins(gram)).swapaxes(0, 1)
+        columns, updates = model_columns(last.shape[1] - 2, self.intercept), diagonal[:, -2]
+        squares, priors = diagonal[:, columns].clip(0), kept if self.lam_decays else np.ones(len(kept))
+        free = self.intercept_column if self.free_intercept else None
+
+        def system(ridge: float) -> Stacked | OneAtATime:
+            recipe = Recipe(ridge * priors, self.V_weight, self.intercept, self.inner_product, free)
+            return OneAtATime(recipe, gram) if isinstance(gram, Sums) else Stacked(recipe, gram)
+
+        used, shown_ridge = system(self.ridge), self.lam if self.inverted == "inverse" else self.ridge
+        shown = used if shown_ridge == self.ridge else system(shown_ridge)
         return Models(
-            V=V,
-            b=b,
-            W=W,
-            theta=theta,
-            logged_theta=theta[older] if self.theta_lags == "logged" else theta,
+            shown=shown,
+            used=used,
+            b=self.b_weight * last[:, columns],
+            lanes=gram.lanes if isinstance(gram, Sums) else np.zeros(len(gram), np.intp),
             older=older,
             updates=updates,
             kept=kept,
-            singular=~trained & self.free_intercept,
-            conditioning=np.abs(V).sum(axis=2).max(axis=1) / (self.ridge * np.minimum(least, 1)),
+            singular=(updates <= 0) & self.free_intercept,
             ridge=self.ridge,
+            diagonal=shown.recipe.diagonals(squares, updates),
             squares=squares,
-            reward_norm=np.sqrt(abs(gram[:, -1, -1])),
+            reward_norm=np.sqrt(abs(last[:, -1])),
         )
 
-    def outlook(self, models: Models, index: Indices, actions: FloatArray, rounds: Indices) -> Outlook:
+    def theta(self, models: Models, index: Indices, entrywise: bool = False) -> FloatArray:
+        """Return θ̂ as the scores use it."""
+        of_W, of_b = (models.older[index] if self.theta_lags in ("both", name) else index for name in "Wb")
+        return models.used.times("W", of_W, models.b[of_b, None], entrywise)[:, 0] * (self.theta_lags != "forever")
+
+    def outlook(
+        self, models: Models, index: Indices, actions: FloatArray, rounds: Indices, arms: Indices | None = None
+    ) -> Outlook:
+        """Given `arms`, the models of the others are left alone, and have a mean and a variance of 0."""
         features = self.features(actions)
+        wanted = np.s_[:, slice(None) if arms is None or index.shape[1] == 1 else arms]
         by_block = features.reshape(*index.shape, -1, features.shape[2])
-        W = models.V if self.confused == "bonus" else models.W
+        states, offers = index[wanted].ravel(), by_block[wanted].reshape(-1, *by_block.shape[2:])
+        solved = models.used.times("W", states, np.concatenate([offers, models.b[states, None]], axis=1))
+        theta = self.theta(models, states)[:, None] if self.theta_lags else solved[:, -1:]
+        gains = models.shown.times("V", states, offers) if self.confused == "bonus" else solved[:, :-1]
+        mean, variance = forms = np.zeros((2, *by_block.shape[:3]))
+        for form, vectors in zip(forms, (theta, gains), strict=True):
+            form[wanted] = np.vecdot(offers, vectors).reshape(len(index), -1, by_block.shape[2])
         return Outlook(
             models=models,
             index=index,
             features=features,
-            mean=np.vecdot(features, models.theta[index]),
-            variance=np.vecdot((by_block @ W[index]).reshape(features.shape), features),
+            mean=mean.reshape(len(index), -1),
+            variance=variance.reshape(len(index), -1),
             trained=np.broadcast_to(models.updates[index] > 0, features.shape[:2]),
             singular=np.broadcast_to(models.singular[index], features.shape[:2]),
             rounds=rounds,
@@ -315,7 +271,9 @@ class Variant:
             scores = np.where(outlook.trained, scores, _STAND_INS[self.untrained])
         return scores, outlook.trained if self.untrained == "unknown" else ~outlook.singular
 
-    def state(self, name: str, models: Models, index: Indices, fresh: Indices) -> FloatArray:
+    def state(
+        self, name: str, models: Models, index: Indices, fresh: Indices, features: Indices | None = None
+    ) -> FloatArray:
         """A field as it would be logged after an update, with `det` as its logarithm. `fresh` ignores any batching."""
         if name in self.early:
             index = models.older[index]
@@ -325,7 +283,9 @@ class Variant:
             return self.in_range(models.logdet[index]) if name in self.overflows else models.logdet[index]
         if name in ("V", "b") and self.logs_fresh_sums:
             index = fresh
-        return {"V": models.V, "b": models.b, "W": models.W, "theta": models.logged_theta}[name][index]
+        if name == "theta":
+            return self.theta(models, models.older[index] if self.theta_lags == "logged" else index, True)
+        return models.b[index] if name == "b" else models.corner(name, index, features)
 
     def in_range(self, logdet: FloatArray) -> FloatArray:
         """The logarithm of a determinant that was held as a plain float."""
