@@ -36,7 +36,6 @@ class Quantities(Terms):
         self.facts, self.source, self.history, self.rounds = facts, source, history, rounds
         self.block, self.settings, self.lift = facts.block, facts.settings, source.lift
         self.index = np.arange(self.block.size)[rounds]
-        self.choice_tolerance: Any = None  # kept for the two checks that ask
         self.chosen = facts.batch.chosen[rounds]
         self.d, self.is_first_round = self.block.dimension, self.index + self.block.start == 0
 
@@ -46,7 +45,7 @@ class Quantities(Terms):
 
     def logged(self, name: str) -> tuple[Any, Flags]:
         """A logged field with the round last, and 1 in the place of each NaN or infinity; and where those are."""
-        values = np.moveaxis(self.facts.batch.logged[name].values[self.rounds], 0, -1)
+        values = np.moveaxis(self.facts.batch.logged[name].at(self.rounds), 0, -1)
         broken = ~finite(values)
         return np.ascontiguousarray(np.where(broken, 1, values) if broken.any() else values), broken
 

@@ -1,25 +1,24 @@
 """Name the fault behind failed audits, when replaying each run under that fault reproduces its log."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from linucb_check.diagnosis import chance, drift, radii, rounding, undeclared
 from linucb_check.diagnosis.accounts import Account, Table, account_of, pairs, singles
-from linucb_check.diagnosis.case import LARGEST_STATE, UNREPLAYABLE, Case
+from linucb_check.diagnosis.case import UNREPLAYABLE, Case
 from linucb_check.diagnosis.faults import FAULTS, Fault, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import STATE
 from linucb_check.diagnosis.sums import model_columns
-from linucb_check.diagnosis.systems import at_once
 from linucb_check.diagnosis.wording import causes_of, extent, listed
 from linucb_check.engine.findings import Cause
 
 _OF_THE_FIRST_STATE = ("lam_inverted", "lam_differs", "intercept_unregularised")
 _OF_THE_RADIUS = ("beta_is_radius", "log_base", "sigma_missing", "sigma_differs")
-_DRIFT_PROBES = 11  # from the first wrong one
+_OF_SINGLE_UPDATES = ("update_missed", "update_doubled")  # a list of rounds can be fitted to rounding too
 _LISTS = ("missed", "doubled", "unrefreshed")  # switches that list rounds
 
 
@@ -43,8 +42,33 @@ def _is_wrong(search: Search) -> bool:
 
 
 def _of_the_code(failed: list[Case], passed: list[Case]) -> list[Cause]:
+    """Rounding is tried before the faults where it leaves a mark of its own, and else after them."""
+    drifts = [drift.Drift(case) for case in failed]
+    is_numeric = "choice" not in failed[0].failures or len(failed[0].failures) > 1
+    if causes := _in_all("accumulated_rounding", (one.lost_symmetry() for one in drifts if is_numeric), "."):
+        return causes
+    causes = _of_a_fault(failed, passed)
+    if any(cause.id not in _OF_SINGLE_UPDATES for cause in causes):
+        return causes
+    return (
+        _in_all("accumulated_rounding", map(drift.Drift.lost_symmetry, drifts), ".")
+        or _in_all("accumulated_rounding", map(drift.Drift.like_a_sound_method, drifts))
+        or causes
+    )
+
+
+def _in_all(id: str, marks: Iterator[str | None], ending: str | None = None) -> list[Cause]:
+    """Name the cause if every run bears its mark. The remedy follows the first's, unless an `ending` is given."""
+    if not (says := next(marks, None)) or not all(marks):
+        return []
+    return _marked(id, says) if ending is None else [Cause(id, says + ending)]
+
+
+def _of_a_fault(failed: list[Case], passed: list[Case]) -> list[Cause]:
     if not _is_wrong(failed[0].near):
         return []
+    if causes := _in_all("lower_precision", (rounding.half_precision(case.near) for case in failed), ""):
+        return causes
     if causes := _from_one(failed):
         return causes
     failed = [case for case in failed if _is_wrong(case.near)]
@@ -154,24 +178,11 @@ def _of_rounding(searches: list[Search]) -> list[Cause]:
             rounding.lost_definiteness,
             ". Up to there, the log departs from a sound replay by no more than rounding allows",
         ),
-        "accumulated_rounding": (_drifted, ""),
     }
     for id, (mark, replayed) in marks.items():
         if (says := mark(searches[0])) and all(map(mark, searches[1:])):
             return _marked(id, says + replayed)
     return []
-
-
-def _drifted(search: Search) -> str | None:
-    """A float32 learner is run, which holds the matrices of every arm and of each round that it is compared in."""
-    features, first = search.judge.excerpt.actions.shape[2], int(search.wrong[0])
-    if len(search.judge.excerpt.past) * features**2 > LARGEST_STATE:
-        return None
-    if (most := at_once(features)) < min(len(search.probes.rows), first + _DRIFT_PROBES):
-        rounds = np.arange(first, min(first + _DRIFT_PROBES, len(search.probes.rows)))
-        spread = np.unique(np.linspace(0, len(rounds) - 1, most).astype(np.intp))
-        search = replace(search, probes=search.probes.take(rounds[spread]))
-    return drift.accumulated_rounding(search)
 
 
 def _from_one(failed: list[Case]) -> list[Cause]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.sums import Past
 from linucb_check.diagnosis.systems import MOST_STACKED
-from linucb_check.model.block import as_features
+from linucb_check.model.block import distinct_actions
 from linucb_check.model.changes import Changes, Schedule, joined
 from linucb_check.trace import Run
 from linucb_check.trace.batch import Batch, Flags, Indices, Logged
@@ -29,10 +29,10 @@ _Seen = list[tuple[Indices, NDArray[Any]]]  # the rows of a field, with their va
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Consecutive rounds in float64. The rounds before them survive only as sums."""
+    """Consecutive rounds in floats. The rounds before them survive only as sums."""
 
     start: int  # how many rounds came before
-    past: Past  # their Gram matrices
+    before: Past  # their Gram matrices
     kept: FloatArray  # (blocks,): the product of their discounts
     changes: Changes | None  # of those matrices, with rounds counted from `start`; None if the run so far is prompt
     actions: FloatArray
@@ -43,11 +43,6 @@ class Excerpt:
     update: Flags
     radius: FloatArray  # as logged, or 0
     work: list[int] = field(default_factory=list)  # the cost of its replays so far
-
-    @property
-    def before(self) -> FloatArray:
-        """The whole of `past`, as (blocks, d + 2, d + 2)."""
-        return np.array([self.past[lane] for lane in range(len(self.past))])
 
     @property
     def rounds(self) -> Indices:
@@ -91,7 +86,7 @@ def gather(
     what the log calls the first action. `near` is an earlier reading around that failure, whose past is shared.
     """
     settings, features = trace.settings, trace.features
-    past, kept = (near.past, near.kept) if near else (Past.declared(trace.layout, features), np.ones(settings.lanes))
+    past, kept = (near.before, near.kept) if near else (Past.declared(trace.layout, features), np.ones(settings.lanes))
     limit = breadth(features, settings.lanes)
     schedule, kind, changes = Schedule(settings), Kind.declared(settings), []
     parts: list[dict[str, NDArray[Any]]] = []
@@ -106,7 +101,8 @@ def gather(
                 stop = max(stop, min(far, start + _FAR_NUMBERS // batch.actions[0].size))
                 span = max(min(far, stop) - failure, 1)
         low, high = np.clip([start - batch.start, stop - batch.start], 0, len(batch))
-        made, kind = schedule.during(as_features(batch, "last")).in_floats(), kind.including(batch)
+        made, kind = schedule.during(batch.part(0, high)).in_floats(), kind.including(batch)
+        made = replace(made, rows=np.insert(made.rows, -1, 1, axis=1))
         earlier = made[made.rounds < (0 if near else start)]
         for lane in np.unique(earlier.lanes).tolist():
             past.add(lane, own := earlier[earlier.lanes == lane])
@@ -128,7 +124,7 @@ def gather(
                 new = new[np.isin(batch.start - start + new, rows)]
                 seen[name] = [
                     *_among(seen[name], rows),
-                    (batch.start - start + new, np.asarray(logged.values[new], float)),
+                    (batch.start - start + new, np.asarray(logged.at(new), float)),
                 ]
         if batch.start + len(batch) >= stop:
             break
@@ -148,8 +144,10 @@ def _columns(batch: Batch, rows: slice) -> dict[str, NDArray[Any]]:
     for name, power in (("beta", 0.5), ("radius", 1)):
         if logged := batch.logged.get(name):
             radius = np.where(logged.present[rows], logged.values[rows].astype(float) ** power, radius)
-    numbers = {name: np.asarray(getattr(batch, name)[rows], float) for name in ("actions", "reward")}
-    numbers["reward"] = numbers["reward"].reshape(len(radius), -1)[:, 0]
+    actions = batch.actions[rows]
+    if actions.dtype == object:
+        actions = np.broadcast_to(distinct_actions(actions).astype(float), actions.shape)
+    numbers = {"actions": actions, "reward": batch.reward[rows].astype(float).reshape(len(radius), -1)[:, 0]}
     available = np.ones(numbers["actions"].shape[:2], bool) if batch.available is None else batch.available[rows]
     return (
         numbers

@@ -52,7 +52,7 @@ class Search:
     def effort(self) -> int:
         """How many replays of a few rounds one fit may take."""
         excerpt = self.judge.excerpt
-        return max(breadth(excerpt.actions.shape[2], len(excerpt.past)) // 6, 4)
+        return max(breadth(excerpt.actions.shape[2], len(excerpt.before)) // 6, 4)
 
     @cached_property
     def screened(self) -> Indices:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from linucb_check.allowance.estimates import LARGE, MARGIN, Wear
 from linucb_check.allowance.rule import (
     CAP,
     EPSILON,
@@ -15,9 +16,9 @@ from linucb_check.allowance.rule import (
     coefficient_size,
     matrix_size,
     printing_errors,
+    radius_share,
     score_size,
 )
-from linucb_check.allowance.wear import LARGE, MARGIN, Wear, radius_share
 from linucb_check.arithmetic.floats import FloatArray, as_num
 from linucb_check.diagnosis.evidence import MATRICES, Excerpt, Probes
 from linucb_check.diagnosis.models import Models, Outlook

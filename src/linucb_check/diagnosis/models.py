@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.wear import Wear, score_errors
+from linucb_check.allowance.estimates import Wear, score_errors
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.systems import Lazy, OneAtATime, Stack, Stacked, groups
 from linucb_check.trace.batch import Flags, Indices

@@ -156,7 +156,7 @@ class _Own:
         excerpt, base = self.search.judge.excerpt, self.search.base
         identity = np.eye(self.replay.models.b.shape[1])
         start = {"V": identity * base.lam, "W": identity / base.lam}.get(name, np.zeros(len(identity)))
-        is_cold = excerpt.start == 0 and not any(excerpt.past.margins(k).any() for k in range(len(excerpt.past)))
+        is_cold = excerpt.start == 0 and not excerpt.before.any()
         first = np.where((self.replay.models.updates[states] <= 1) & is_cold, start.T[..., None], np.nan)
         return np.where(earlier >= 0, self._own(name, np.where(earlier < 0, states, earlier)).T, first).T
 

@@ -37,7 +37,7 @@ def rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
 def _rerun(variant: Variant, excerpt: Excerpt, probes: Probes) -> Rerun:
     played = slice(int(probes.rows.max()) + 1)
     chosen, rounds = excerpt.chosen[played], excerpt.rounds[played]
-    before = excerpt.past.pooled if variant.target == "all" else excerpt.past
+    before = excerpt.before.pooled if variant.target == "all" else excerpt.before
     if excerpt.changes is None:
         earlier = np.concatenate([chosen[:1], chosen[:-1]])
         block, rows = variant.rows(

@@ -78,6 +78,10 @@ class Past:
             self._empty |= set() if gram.any() else {lane}
         return self._margins[lane]
 
+    def any(self) -> bool:
+        """Tell whether any lane has learned anything."""
+        return any(self.margins(lane).any() for lane in range(len(self)))
+
     def spectrum(self, lane: int, intercept: str, axes_only: bool) -> Spectrum | None:
         """Return that of ΣAAᵀ, once it has been asked for often enough to repay its cost, and if there is room."""
         size, key = len(model_columns(self.margins(lane).shape[1] - 2, intercept)), (lane, intercept)

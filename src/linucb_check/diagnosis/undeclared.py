@@ -65,7 +65,7 @@ def _logged_sums(search: Search, probe: int) -> tuple[FloatArray, FloatArray]:
 
 def _with_surplus(search: Search, firsts: dict[int, int], used: Indices) -> Past | None:
     """Return the past plus what each lane's first probe holds beyond the replay, if updates could have made that."""
-    past, grams = search.judge.excerpt.past, {}
+    past, grams = search.judge.excerpt.before, {}
     for lane, probe in firsts.items():
         sums, surplus = _logged_sums(search, probe)
         sizes = np.linalg.eigvalsh(surplus[:, :-1])
@@ -92,7 +92,7 @@ def _readings(search: Search, probes: Indices) -> Iterator[tuple[str, str, str, 
             "the rounds before it did not make",
             "give the state before round 1 as `initial_V` and `initial_b` (--initial FILE.npz); or, if this file "
             "continues others, audit them together with --one-run",
-            replace(excerpt, past=past),
+            replace(excerpt, before=past),
             (names if len(seen) == len(past) else names & STATE) if names & {"b", "theta"} else names & _OF_V,
         )
 

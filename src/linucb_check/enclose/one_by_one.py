@@ -83,8 +83,8 @@ class OneByOne:
 
     def whole_anchor(self, lane: int) -> tuple[Gram, int]:
         """In the exact field: a lane's first V and b, in a `Gram` over a divisor."""
-        if isinstance(gram := self.block.anchors[lane].gram, Gram):
-            return gram, 1
+        if (anchor := self.block.exact_anchors[lane]).is_exact:
+            return anchor.gram, 1
         d, start = self.block.d, int(self.block.starts[lane])
         V, divisor = self.lanes.at(start, "V").numer_denom()
         b, reward_scale = (self.lanes.at(start, "b") * divisor).numer_denom()
@@ -98,7 +98,7 @@ class OneByOne:
         return self._matrix(self.block.theta_star[lane][:, None])
 
     def _matrix(self, numbers: Numbers) -> Any:
-        if not self.exact and numbers.dtype == np.float64:  # a ball holds a float exactly
+        if not self.exact and numbers.dtype != object:  # a ball holds a float exactly
             return arb_mat(numbers.tolist())
         return self.field.matrix(rational_matrix(numbers))
 

@@ -90,8 +90,8 @@ class Lanes:
         return total
 
     def _anchor(self, lane: int, part: Part) -> Any:
-        if isinstance(gram := self._block.anchors[lane].gram, Gram):
-            return _gram_columns(gram, _COLUMNS[part])
+        if (anchor := self._block.exact_anchors[lane]).is_exact:
+            return _gram_columns(anchor.gram, _COLUMNS[part])
         if self._anchors is None:
             self._anchors = self._reread()
         return self._anchors[lane, part]
@@ -100,7 +100,7 @@ class Lanes:
         rereading, start, field = self._block.rereading, self._block.start, self._field
         cursor = rereading.cursors.get(key := None if field.exact else field.bits)
         if cursor is None or cursor.start > start:
-            cursor = rereading.cursors[key] = _Cursor(rereading.blocks())
+            cursor = rereading.cursors[key] = _Cursor(rereading.blocks(exactly=True))
         while cursor.start < start:
             block = next(cursor.blocks)
             lanes = Lanes(block, field if field.exact else BallField(field.bits - 1), cursor.anchors)

@@ -1,19 +1,23 @@
 """Decide every check in every round of a block: on intervals first, and the rest in finer arithmetic."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from linucb_check.arithmetic.comparison import Comparison
+from linucb_check.allowance.rule import DOUBT_MARGIN
+from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks import Check, Checks, Claim
 from linucb_check.checks.facts import Facts
 from linucb_check.checks.quantities import Quantities
 from linucb_check.checks.registry import Need
-from linucb_check.enclose.enclosing import Enclosed, FineValues
+from linucb_check.checks.series import SERIES
+from linucb_check.enclose.enclosing import Enclosed, FineValues, say_why
 from linucb_check.enclose.enclosures import TrueValues
 from linucb_check.enclose.identities import ACCEPTED_ERROR
 from linucb_check.enclose.ladder import Rung, climb
@@ -21,6 +25,7 @@ from linucb_check.engine.history import BorrowedHistory, IntervalHistory, Reread
 from linucb_check.errors import InputError
 from linucb_check.trace.batch import Flags, Indices
 
+VALUE_WIDTH = 1e-6  # of a reported value, as a share of max{1, |value|}
 _SLICE = 256
 Attempt = tuple[Rung, Callable[[Indices], Quantities]]
 
@@ -33,6 +38,7 @@ class Ruling:
     holds: Flags
     fails: Flags
     leaning: Flags  # it fails, but only without its slack
+    doubted: Flags  # it is undecided, since its error is above the tolerance but may yet be rounding
     # Each inequality that was judged, on intervals, in all rounds of the block.
     comparisons: dict[Claim, Comparison] = field(default_factory=dict)
 
@@ -59,11 +65,14 @@ class BlockAudit:
         self._met: dict[Need, Any] = {}
         self._every = np.broadcast_to(np.ones(self.block.size, bool), self.block.size)  # read-only, since it is shared
         self.outcomes: dict[str, Ruling] = {}
+        self.settled = Counter[str]()  # by check: the rounds whose sides agree, and which a known inequality orders
         for check in checks.in_order:
             if (outcome := self._decide(check)) is not None:
                 self.outcomes[check.id] = outcome
                 if check.is_remembered:
-                    history.remember(check.id, facts, outcome.holds | ~outcome.judged, outcome.fails)
+                    history.remember(check.id, facts, outcome.holds | outcome.doubted | ~outcome.judged, outcome.fails)
+            if check.id == "choice" and self.meeting(SERIES["total_slack"].needs) is not None:
+                self._narrow_the_slack(history.carried(Quantities.total_slack))
 
     def meeting(self, needs: Iterable[Need]) -> Flags | None:
         """The rounds that meet all the needs, or None if there is none."""
@@ -86,22 +95,60 @@ class BlockAudit:
         """In balls, but for the running sums, which would mean going over every earlier round."""
         return Quantities(self.facts, self.fine.balls, BorrowedHistory(self.q, self.fine.balls.field), rounds)
 
-    def _narrowed(self, narrow: Callable[[FineValues, Indices], None], rounds: Indices) -> Quantities:
-        narrow(self.fine, rounds)
+    def _narrowed(self, narrow: Callable[[Indices], None], rounds: Indices) -> Quantities:
+        narrow(rounds)
         return Quantities(self.facts, self.enclosed.enclosures, BorrowedHistory(self.q), rounds)
+
+    def narrower(self, with_balls: bool) -> Iterator[Attempt]:
+        """Yield the ways to narrow some rounds that need no earlier round again."""
+        for narrow in self.enclosed.narrowings(self.fine):
+            yield "float", partial(self._narrowed, narrow)
+        if self.facts.has_set.any() and not self.ladder.has_balls:  # balls take each set by itself anyway
+            yield "float", partial(self._narrowed, self.facts.geometry.sharpen)
+        if self.ladder.has_balls and with_balls:
+            yield "precise", self.with_borrowed_sums
 
     def finer(self, claim: Claim) -> Iterator[Attempt]:
         """What to try when intervals leave the claim undecided, cheapest first: a rung, and some rounds' quantities."""
-        if claim.quick:
+        if claim.quick or claim.is_sparse:
             yield "float", partial(Quantities, self.facts, self.enclosed.enclosures, self.q.history)
-        for narrow in (self.enclosed.unscreen, self.enclosed.sharpen) if self.enclosed.began_bordered else ():
-            yield "float", partial(self._narrowed, narrow)
-        if self.facts.has_set.any() and not self.ladder.has_balls:  # balls take each set by itself anyway
-            yield "float", partial(self._narrowed, lambda _, rounds: self.facts.geometry.sharpen(rounds))
-        if self.ladder.has_balls and claim.long_sum:
-            yield "precise", self.with_borrowed_sums
+        yield from self.narrower(with_balls=claim.long_sum)
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
             yield rung, partial(self.quantities, self.fine.on(rung))
+
+    def _narrow_the_slack(self, earlier: Num | None) -> None:
+        """Narrow the widest s_t of the block, if their sum would use over half of what is left of the value's width."""
+        slack, before = self.q.slack.bounds(), Interval.lift(0 if earlier is None else earlier.bounds())
+        room = (0.9 * VALUE_WIDTH * max(1, before.lo + slack.lo.sum()) - (before.hi - before.lo)) / 2
+
+        def settle(attempt: Attempt, rounds: Indices) -> Flags:
+            finer = attempt[1](rounds).slack.bounds()
+            slack.lo[rounds], slack.hi[rounds] = (
+                np.fmax(slack.lo[rounds], finer.lo),
+                np.fmin(slack.hi[rounds], finer.hi),
+            )
+            self.enclosed.reached(attempt[0], rounds)
+            return ~np.isin(rounds, widest())
+
+        def widest() -> Indices:
+            widths = np.where(self.facts.offered_so_far, slack.hi - slack.lo, 0)
+            if widths.sum() <= max(room, 0):
+                return np.zeros(0, np.intp)
+            order = np.argsort(widths)
+            return np.sort(order[~(np.cumsum(widths[order]) <= max(room, 0) / 2)])
+
+        climb(self.narrower(with_balls=True), widest(), settle)
+
+    def _compare(self, claim: Claim, rounds: Flags) -> Comparison:
+        if not claim.is_sparse or rounds.all():
+            return (claim.quick or claim.evaluate)(self.q)
+        some = np.flatnonzero(rounds)
+        return replace(claim.evaluate(Quantities(self.facts, self.q.source, self.q.history, some)), rounds=some)
+
+    def _by_round(self, check: Check, found: Comparison, rounds: int) -> tuple[Flags, Flags]:
+        if found.is_settled is not None:
+            self.settled[check.id] += int(np.count_nonzero(found.is_settled))
+        return found.by_round(rounds)
 
     def _decide(self, check: Check) -> Ruling | None:
         asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
@@ -109,7 +156,7 @@ class BlockAudit:
         if not applying:
             return None
         judged = reduce(np.logical_or, applying.values())
-        outcome = Ruling(judged, judged.copy(), *np.zeros((2, self.block.size), bool))
+        outcome = Ruling(judged, judged.copy(), *np.zeros((3, self.block.size), bool))
         for claim, rounds in applying.items():
             if claim.identity:
                 holds, fails = (
@@ -117,12 +164,17 @@ class BlockAudit:
                     self.enclosed.refuted[claim.evaluate],
                 )
             else:
-                outcome.comparisons[claim] = (claim.quick or claim.evaluate)(self.q)
-                holds, fails = outcome.comparisons[claim].by_round(self.block.size)
+                outcome.comparisons[claim] = self._compare(claim, rounds)
+                holds, fails = self._by_round(check, outcome.comparisons[claim], self.block.size)
             if holds.all():
                 continue
             if not claim.identity and not claim.is_settled and check.group != "rounding":
+                above_floor = len(self.facts.above_floor)
                 self._refine(check, claim, np.flatnonzero(rounds & ~holds & ~fails & ~outcome.fails), holds, fails)
+                if len(self.facts.above_floor) > above_floor:  # the report shows the tolerance that was applied
+                    outcome.comparisons[claim] = self._compare(claim, rounds)
+            if claim.has_margin and self.facts.above_floor:
+                outcome.doubted |= self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
             if check.group == "input":
                 first = self.block.start + int(holds.argmin()) + 1
                 raise InputError(f"{check.statement} in round {first}: {claim.text}.")
@@ -130,13 +182,22 @@ class BlockAudit:
                 outcome.leaning = fails & outcome.holds
             outcome.holds &= holds | ~rounds
             outcome.fails |= fails & rounds
+        outcome.doubted &= ~outcome.fails
         return outcome
+
+    def _spare(self, check: Check, claim: Claim, failing: Indices, fails: Flags) -> Flags:
+        """Decide the failing rounds again with the wide margin, and return those that hold with it."""
+        holds, wide = np.zeros_like(fails), partial(claim.evaluate, margin=DOUBT_MARGIN)
+        self._refine(check, replace(claim, evaluate=wide, quick=wide), failing, holds, fails)
+        return holds
 
     def _refine(self, check: Check, claim: Claim, open_rounds: Indices, holds: Flags, fails: Flags) -> None:
         def settle(attempt: Attempt, open_rounds: Indices) -> Flags:
             rung, quantities = attempt
+            if rung != "float":
+                say_why(self.block, open_rounds, f"{rung} arithmetic: floats cannot decide `{check.id}`")
             for rounds in np.split(open_rounds, () if rung == "float" else range(_SLICE, len(open_rounds), _SLICE)):
-                holds[rounds], fails[rounds] = claim.evaluate(quantities(rounds)).by_round(len(rounds))
+                holds[rounds], fails[rounds] = self._by_round(check, claim.evaluate(quantities(rounds)), len(rounds))
             self.enclosed.reached(rung, open_rounds)
             return (holds | fails)[open_rounds]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linucb_check.allowance.rule import MARGIN
 from linucb_check.arithmetic.comparison import Comparison, entry_at, middle
 from linucb_check.checks import Check, Claim
 from linucb_check.checks.choice import choice, choice_in_a_curved_set, first_of_ties
@@ -37,7 +38,7 @@ def _witness(audit: BlockAudit, check: Check, index: int) -> tuple[Claim, Quanti
         holds, fails = comparison.by_round(audit.block.size)
         if asked is None or not asked[index] or holds[index]:
             continue
-        if fails[index]:
+        if fails[index] and comparison.rounds is None:
             return claim, audit.q, comparison, index
         for _, quantities in audit.finer(claim):
             q = quantities(np.array([index]))
@@ -104,6 +105,16 @@ def failure(audit: BlockAudit, check: Check, index: int) -> Failure:
     return Failure(message, {name: float(x) for name, x in numbers.items() if np.isfinite(x)})
 
 
+def perhaps_rounding(audit: BlockAudit, check: Check, index: int) -> Failure:
+    found, dtype = failure(audit, check, index), audit.facts.settings.dtype
+    finer = "compute in float64" if dtype == "float32" else "scale the features or raise `lam`"
+    return Failure(
+        f"{found.message} That is more than {MARGIN} times what sound {dtype} learners lose on this log, but rounding "
+        f"cannot be ruled out. To tell, {finer}; or if you know your method to lose this much, pass --rtol.",
+        found.numbers,
+    )
+
+
 def excuse(audit: BlockAudit, premise: str, standing: Standing, round: int) -> str:
     if premise == SLACK:
         slack = audit.q.total_slack[round - 1 - audit.block.start].digits(5)
@@ -123,6 +134,13 @@ def undecided(audit: BlockAudit, round: int) -> Failure:
     if audit.ladder.exact:
         return Failure(f"In round {round} the two sides are closer than any available enclosure can tell apart.", {})
     return Failure(f"In round {round} this arithmetic cannot tell; `auto` goes on to a finer one.", {})
+
+
+def settled(rounds: int) -> str:
+    return (
+        f"In {rounds:,} of the rounds its sides are proved to agree to within 1e-6, and the inequality of the "
+        "arithmetic and geometric means settles which is the larger."
+    )
 
 
 def too_few_digits(round: int) -> str:

@@ -138,7 +138,10 @@ class Result(Findings):
             "causes": [asdict(cause) for cause in self.causes],
             "notes": self.notes,
             "rungs": self.rungs,
+            "eliminations": self.eliminations,
             "choices": asdict(self.choices),
+            "resolution": self.resolution
+            and {"radius": [*self.resolution.radius], "learning": self.resolution.learning},
             "format": REPORT_FORMAT,
             "version": VERSION,
             **self.options,

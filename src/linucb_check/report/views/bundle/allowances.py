@@ -9,26 +9,15 @@ import numpy as np
 from linucb_check.allowance.rule import known
 from linucb_check.arithmetic.comparison import Num
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.checks import logged_values, registered, scores
-from linucb_check.checks.choice import leeways_of
+from linucb_check.checks import registered, scores
+from linucb_check.checks.choice import score_tolerances
+from linucb_check.checks.hypotheses import logged_radius_share
+from linucb_check.checks.logged_values import FIELDS
+from linucb_check.checks.rounding import margin_applied
 from linucb_check.enclose.ladder import ladder_for
 from linucb_check.engine.deciding import BlockAudit
 from linucb_check.engine.passes import one_pass
 from linucb_check.report.result import Result
-
-_FIELDS: dict[Callable[..., Any], str] = {
-    logged_values.logged_V: "V",
-    logged_values.step_of_V: "V_step",
-    logged_values.logged_b: "b",
-    logged_values.step_of_b: "b_step",
-    logged_values.logged_W: "W",
-    logged_values.logged_det: "det",
-    logged_values.logged_logdet: "logdet",
-    logged_values.logged_theta: "theta",
-    logged_values.logged_radius: "radius",
-    logged_values.logged_beta: "beta",
-    logged_values.logged_scores: "scores",
-}
 
 
 def _by_round(allowed: Num, shape: tuple[int, ...], rounds: int) -> FloatArray:
@@ -38,20 +27,22 @@ def _by_round(allowed: Num, shape: tuple[int, ...], rounds: int) -> FloatArray:
 
 
 def _fields(audit: BlockAudit) -> Iterator[tuple[str, Any, FloatArray]]:
-    """Each with the rounds in which it was applied."""
+    """Yield each field, the rounds in which it was judged, and a row of allowed errors for each of those."""
     size, q = audit.block.size, audit.q
     for id, outcome in audit.outcomes.items():
         for claim, sides in outcome.comparisons.items():
-            if name := _FIELDS.get(claim.evaluate):
-                allowed = _by_round(sides.right, sides.holds.shape, size)
-                # A determinant is compared by its logarithm, and the verifier compares the ratio.
+            if name := FIELDS.get(claim.evaluate):
                 rounds = audit.meeting(audit.checks.all[id].needs + claim.needs)
+                asked = sides.compared(rounds)
+                allowed = _by_round(sides.right, sides.holds.shape, len(asked))[asked]
+                # A determinant is compared by its logarithm, and the verifier compares the ratio.
                 yield name, rounds, np.expm1(allowed) if name == "det" else allowed
     if "choice" in audit.outcomes:
-        leeways = leeways_of(q, scores.sizes(q))
-        yield "choice", audit.outcomes["choice"].judged, _by_round(leeways, leeways.shape, size)
+        each = score_tolerances(q, scores.sizes(q), margin_applied(q, "choice"))
+        yield "choice", (judged := audit.outcomes["choice"].judged), _by_round(each, each.shape, size)[judged]
     if "radius" in audit.outcomes and q.settings.radius_rule == "logged":
-        yield "radius_share", audit.outcomes["radius"].judged, audit.facts.ageing.radius_share
+        judged = audit.outcomes["radius"].judged
+        yield "radius_share", judged, logged_radius_share(q, margin_applied(q, "logged radius"))[judged]
 
 
 def write_allowances(report: Result, file: IO[bytes], progress: Callable[[int], None] | None) -> None:
@@ -61,7 +52,7 @@ def write_allowances(report: Result, file: IO[bytes], progress: Callable[[int], 
     def append(audit: BlockAudit) -> None:
         lines: list[dict[str, Any]] = [{} for _ in range(audit.block.size)]
         for name, rounds, allowed in _fields(audit):
-            for index, row in zip(np.flatnonzero(rounds).tolist(), allowed[rounds].tolist(), strict=True):
+            for index, row in zip(np.flatnonzero(rounds).tolist(), allowed.tolist(), strict=True):
                 lines[index][name] = row
         file.write(msgspec.json.Encoder().encode_lines(lines))
         if progress:
