@@ -67,7 +67,7 @@ def audit(
     `digits` sets the precision of `precise`; `rtol` replaces the derived tolerance; `ties="first"` demands the first
     of exactly tied actions; `jobs` is the number of processes, and never changes the report. The status is `fail`
     unless each check named in `require` is proved. `progress` is called with the number of rounds newly done, in each
-    of the three passes under `all`.
+    of the three passes under `all`. With `diagnose=False`, no stage or cause of a failure is sought.
     """
     rtol, claims = checked_rtol(rtol), claims_by_name(claims)
     required = None if require is None else check_ids(require, "require", claims)
@@ -107,7 +107,7 @@ def audit(
 
         extras |= explain_failure(trace, findings, diagnose, rtol)
     options = {"arithmetic": arithmetic, "digits": digits, "rtol": rtol, "ties": ties, "require": required}
-    options["claims"] = claims
+    options |= {"claims": claims, "diagnose": diagnose}
     if any(findings.checks[id].verdict != Verdict.PROVED for id in required or ()):
         findings = replace(findings, status="fail")
     return Report(**vars(findings), trace=trace, options=options, envelope=envelope, **extras)

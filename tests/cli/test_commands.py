@@ -104,3 +104,19 @@ def test_python_keywords_become_flags_with_the_same_values(run):
     keywords = {"lam": Fraction(1, 3), "alpha": "0.1", "theta_star": np.float32([0.1, -0.2]), "dtype": np.float32}
     found = lc.audit(Path("bare.jsonl"), action_set={"ellipsoid": np.eye(2) / 3}, settings=keywords).to_dict()
     assert json.loads(run(f"{found['command']} --json").stdout) | {"command": found["command"]} == found
+
+
+def test_diagnosis_can_be_turned_off(run):
+    full, bare = (json.loads(run(f"audit fail.jsonl --json {flag}").stdout) for flag in ("", "--no-diagnose"))
+    assert full["stage"] and "lam_inverted" in [cause["id"] for cause in full["causes"]]
+    assert (bare["stage"], bare["causes"], bare["checks"]) == (None, [], full["checks"])
+    assert (full["command"], bare["command"]) == (
+        "linucb-check audit fail.jsonl",
+        "linucb-check audit fail.jsonl --no-diagnose",
+    )
+
+
+def test_diagnosis_can_be_turned_off_in_a_sweep(run):
+    full, bare = (run(f"audit pass.jsonl fail.jsonl --jobs 1 --json {flag}") for flag in ("", "--no-diagnose"))
+    assert (full.exit_code, bare.exit_code) == (1, 1)
+    assert "lam_inverted" in full.stdout and "lam_inverted" not in bare.stdout

@@ -54,6 +54,15 @@ def test_state_is_exact(by_hand):
     assert (state.V.tolist(), state.det, state.pivots) == ([[3, 1], [1, 2]], 5, [3, Fraction(5, 3)])
 
 
+def test_a_state_is_eliminated_only_when_more_than_its_sums_is_asked_for(by_hand, monkeypatch):
+    eliminated = []
+    monkeypatch.setattr("linucb_check.report.states.gauss_jordan", lambda V: eliminated.append(V) or lc.gauss_jordan(V))
+    state = lc.audit(by_hand).state(2)
+    assert all(type(entry) is Fraction for entry in [*state.V.flat, *state.b]) and not eliminated
+    assert (state.V @ state.W).tolist() == [[1, 0], [0, 1]] and (state.V @ state.theta).tolist() == state.b.tolist()
+    assert (state.det, state.sign, len(eliminated)) == (5, 1, 1)
+
+
 def test_a_report_pickles_with_its_plots(failing):
     assert pickle.loads(pickle.dumps(failing)).to_html() == failing.to_html()
 

@@ -34,6 +34,9 @@ _OPTIONS = {
         help="Which of exactly tied actions may be played.",
     ),
     "require": click.option("--require", metavar="CHECKS", help="Fail unless these are proved: choice,logged_W."),
+    "diagnose": click.option(
+        "--no-diagnose", "diagnose", flag_value=False, default=True, help="Seek no stage or cause of a failure."
+    ),
 }
 
 

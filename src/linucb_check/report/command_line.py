@@ -13,7 +13,7 @@ from linucb_check.trace.numbers import as_numbers, to_json
 from linucb_check.trace.settings import flag, parse_settings, settings_to_json
 
 _SWITCHES = ("whole_rounds", "discount_lam", "one_run")
-_DEFAULTS = {"arithmetic": "auto", "ties": "any", **dict.fromkeys(_SWITCHES, False)}
+_DEFAULTS = {"arithmetic": "auto", "ties": "any", "diagnose": True, **dict.fromkeys(_SWITCHES, False)}
 
 
 def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
@@ -23,6 +23,9 @@ def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
             continue
         if name == "claims":
             yield from (word for claim in value.items() for word in ("--claim", "=".join(claim)))
+            continue
+        if name == "diagnose":
+            yield from ["--no-diagnose"] * (not value)
             continue
         yield flag(name)
         if name == "one_run" and isinstance(value, list):

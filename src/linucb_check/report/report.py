@@ -64,7 +64,10 @@ class Report(Result):
         )
 
     def state(self, round: int, arm: int | None = None) -> "State":
-        """V, b, W, θ̂, the determinant and the pivots after that round, as Fractions. Round 0 is the start."""
+        """V, b, W, θ̂, the determinant and the pivots after that round, as Fractions. Round 0 is the start.
+
+        V and b come at once. The rest take an exact elimination when first asked for, which is slow with many features.
+        """
         from linucb_check.report.states import exact_state
 
         return exact_state(self.trace, round, arm)

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from linucb_check.arithmetic.scalars import elementwise
 from linucb_check.arithmetic.vector import Field
@@ -15,17 +18,39 @@ from linucb_check.trace import Run
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Arrays of Fractions. In the disjoint model, one arm's block."""
+    """Arrays of Fractions. In the disjoint model, one arm's block.
+
+    All but V and b come from one exact elimination, which is made when the first of them is asked for.
+    """
 
     round: int
     arm: int | None
     V: Any
     b: Any
-    W: Any
-    theta: Any
-    det: Fraction
-    pivots: list[Fraction]
-    sign: int
+
+    @cached_property
+    def _eliminated(self) -> Any:
+        return gauss_jordan(self.V)
+
+    @property
+    def W(self) -> Any:
+        return self._eliminated.inverse
+
+    @cached_property
+    def theta(self) -> Any:
+        return self.W @ self.b
+
+    @property
+    def det(self) -> Fraction:
+        return self._eliminated.det
+
+    @property
+    def pivots(self) -> list[Fraction]:
+        return self._eliminated.pivots
+
+    @property
+    def sign(self) -> int:
+        return self._eliminated.sign
 
 
 def exact_state(trace: Run, round: int, arm: int | None = None) -> State:
@@ -33,7 +58,7 @@ def exact_state(trace: Run, round: int, arm: int | None = None) -> State:
 
     In the disjoint model `arm` defaults to the one played in that round.
     """
-    for block in blocks(trace):
+    for block in blocks(trace, exactly=True):
         done = round - block.start
         if not 0 <= done <= block.size:
             continue
@@ -41,12 +66,8 @@ def exact_state(trace: Run, round: int, arm: int | None = None) -> State:
         if not 0 <= lane < block.lanes:
             raise InputError(f"there is no arm {arm}: the model has {block.lanes} block(s), counted from 0")
         lanes, state = Lanes(block, Field()), int(block.states_after(done - 1)[lane] if done else block.starts[lane])
-        V, b = (
-            elementwise(as_fraction, entries(lanes.at(state, "V"))),
-            elementwise(as_fraction, entries(lanes.at(state, "b"))[:, 0]),
-        )
-        g = gauss_jordan(V)
-        return State(
-            round, lane if block.settings.has_arms else None, V, b, g.inverse, g.inverse @ b, g.det, g.pivots, g.sign
-        )
+        V, upper = entries(lanes.at(state, "V")), np.triu_indices(block.d)
+        V[upper] = V.T[upper] = elementwise(as_fraction, V[upper])
+        b = elementwise(as_fraction, entries(lanes.at(state, "b"))[:, 0])
+        return State(round, lane if block.settings.has_arms else None, V, b)
     raise InputError(f"there is no round {round}: the trace has {block.start + block.size:,} rounds")

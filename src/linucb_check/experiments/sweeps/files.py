@@ -73,7 +73,7 @@ def audit_many(
     outcomes = run_all(partial(_audit_file, how | reading | anywhere), files, executor, jobs, progress, _failed)
     if not (all(map(is_path, given)) and _look_like_parts(outcomes)):
         return Summary(outcomes, ignored, inputs=Inputs.among(read))
-    flags = flags_for({**table, "settings": None, "one_run": True} | {n: how.get(n) for n in _AUDIT_OPTIONS[:-1]})
+    flags = flags_for({**table, "settings": None, "one_run": True} | {n: how.get(n) for n in _AUDIT_OPTIONS})
     note = (
         "The first file passes and later ones fail from their first rounds, so they look like parts of one run. To "
         f"audit them as one: {command('audit', *map(os.fspath, given), *flags)}"
