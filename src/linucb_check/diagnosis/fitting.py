@@ -20,7 +20,7 @@ _ROUND_PERIODS = (10, 5, 2, 4, 8, 16, 20, 32, 50, 100, 25, 64, 128, 200, 250, 25
 _PERIODS = tuple(dict.fromkeys([*_ROUND_PERIODS, *range(3, 32), 40, 60]))
 _UNDER_A_FLOOR = ("sigma", "L")
 _MOST_EVENTS = 100
-_FOCUS = 4  # the arms, or the entries of a matrix, that stand for all of a large model
+_FOCUS = 4  # the choices, arms or entries of a matrix that stand for all of a large model
 _LEAST_DISCOUNT = 1e-3  # below it nothing is kept, which can look like many other faults
 
 
@@ -60,7 +60,7 @@ class Search:
         wrong = self.wrong
         if self.numeric:
             wrong = np.flatnonzero(np.any([w for name, w in self.baseline.wrong.items() if name != "choice"], axis=0))
-        return wrong[: max(self.effort // 12, 1)]
+        return wrong[: max(self.effort // 12, 1 if self.numeric else _FOCUS)]  # one choice fits almost anything
 
     @cached_property
     def screen(self) -> Probes:
