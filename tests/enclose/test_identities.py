@@ -16,11 +16,14 @@ from linucb_check.trace import layout
 
 IDENTITIES = ("pivots", "inverse", "determinant", "det_ratio")
 KINDS = {"plain": {}, "late slates": {"weight": 0.5, "delay": 3, "slate": 2}, "disjoint": {"model": "disjoint"}}
+KINDS |= {"window": {"window": 30}, "fading": {"discount": 0.99, "discount_lam": True}}
 
 
 def with_rows(monkeypatch, change):
     sound = Stretches.__init__
-    monkeypatch.setattr(Stretches, "__init__", lambda self, V, errors, rows: sound(self, V, errors, change(rows)))
+    monkeypatch.setattr(
+        Stretches, "__init__", lambda self, V, e, x, n: sound(self, V, e, x._replace(rows=change(x.rows)), n)
+    )
 
 
 def reversed_rows(monkeypatch):
@@ -42,7 +45,7 @@ def scores_of_the_state_before(monkeypatch):
 
 def a_wrong_first_state(monkeypatch):
     sound = Stretches.__init__
-    monkeypatch.setattr(Stretches, "__init__", lambda self, V, errors, rows: sound(self, V * 1.01, errors, rows))
+    monkeypatch.setattr(Stretches, "__init__", lambda self, V, *rest: sound(self, V * 1.01, *rest))
 
 
 def a_wrong_constant_in_the_determinant(monkeypatch):
@@ -87,7 +90,7 @@ def test_a_planted_fault_breaks_an_identity_and_no_verdict_rests_on_it(plant, ki
     assert (sound.status, sound.eliminations) == ("pass", 1)
     assert errors(run, FAULTS[plant]).max() < 1e-9
     plant(monkeypatch)
-    assert errors(run, FAULTS[plant]).max() > 1e-4
+    assert np.nanmax(errors(run, FAULTS[plant])) > 1e-4
     report = lc.audit(run)
     assert (report.status, report.eliminations) == ("pass", 100)
     assert np.array([*report.values.values()]) == pytest.approx(np.array([*sound.values.values()]), abs=1e-7)
@@ -104,7 +107,7 @@ def test_each_stretch_is_held_against_a_factorisation_of_its_own(monkeypatch):
 
 
 def test_a_state_that_no_update_follows_is_factorised_twice(monkeypatch):
-    run, sound = lc.simulate(dim=16, arms=3, rounds=20, window=5), fresh_eliminations.fresh_log_dets
+    run, sound = lc.simulate(dim=48, arms=3, rounds=20, discount=0.9), fresh_eliminations.fresh_log_dets
     assert errors(run, "determinant").max() < 1e-9
     monkeypatch.setattr(in_stretches, "fresh_log_dets", lambda *given: sound(*given) + 1e-5)
     assert errors(run, "determinant").min() > 9e-6
