@@ -27,7 +27,7 @@ from linucb_check.trace.batch import Flags, Indices, Numbers
 
 _MOST_FADING = 3  # the logarithm of the factor by which a stretch's discounts may shrink its first state
 _MOST_GROWTH = 1e7  # of a stretch whose last state Gauss–Jordan can still confirm in floats
-_CELLS = 1 << 17  # of the matrices that are factorised together
+_CELLS = 1 << 18  # of the matrices that are factorised together
 
 
 def _stacked(matrices: Sequence[Any]) -> Any:
