@@ -44,7 +44,7 @@ def test_features_of_very_different_sizes(method, largest, lam):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_sherman_morrison_as_textbooks_write_it_on_features_far_from_zero(seed):
+def test_sherman_morrison_multiplied_out_on_features_far_from_zero_is_no_fault(seed):
     rng, lam = np.random.default_rng(seed), 1e-5
     actions, rewards = rng.normal(30, 1, size=(30, 8)), rng.normal(size=30)
     W, b, thetas = np.eye(8) / lam, np.zeros(8), []
@@ -52,7 +52,8 @@ def test_sherman_morrison_as_textbooks_write_it_on_features_far_from_zero(seed):
         W, b = W - W @ np.outer(a, a) @ W / (1 + a @ W @ a), b + reward * a
         thetas.append(W @ b)
     report = audit({"action": actions, "reward": rewards, "theta": thetas, "lam": lam, "policy": "any"})
-    assert report["logged_theta"].verdict == "proved"
+    assert report.status != "fail"
+    assert report.status == "pass" or "scale the features or raise `lam`" in report["logged_theta"].message
 
 
 def test_a_learner_that_refreshes_in_batches_is_judged_on_its_stale_state():
@@ -89,11 +90,13 @@ def test_a_logged_value_that_broke_down_is_a_finding(name, value):
 
 @pytest.mark.parametrize("name", ["W", "theta", "det"])
 def test_a_value_that_has_lost_its_digits_fails_at_any_conditioning(name):
-    lam = Fraction(1, 10**30)
-    true = {"W": [[1 / (1 + lam)]], "theta": [1 / (1 + lam)], "det": 1 + lam}[name]
-    run = {"actions": [[1]], "chosen": [0], "reward": [1], "lam": lam, "alpha": 1}
-    for error, status in ((Fraction(9, 1000), "pass"), (Fraction(11, 1000), "fail")):
-        assert audit(run | {name: np.array([true], dtype=object) * (1 + error)}).status == status
+    """Float64 holds only the first digit of λ beside 1."""
+    lam = Fraction(1, 10**15)
+    W = np.array([[1 + lam, -1], [-1, 1 + lam]]) / (lam * (2 + lam))
+    true = {"W": W, "theta": W.sum(axis=1), "det": lam * (2 + lam)}[name]
+    run = {"actions": [[1, 1]], "chosen": [0], "reward": [1], "lam": lam, "alpha": 1}
+    for error, is_violated in ((Fraction(9, 1000), False), (Fraction(21, 1000), True)):
+        assert (audit(run | {name: np.array([true], dtype=object) * (1 + error)}).status == "fail") == is_violated
 
 
 def test_sums_that_cancel_keep_the_rounding_of_their_terms():

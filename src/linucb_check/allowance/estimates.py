@@ -1,7 +1,7 @@
-"""What rounding can do to a sound learner's state, whichever method it uses.
+"""An estimate of rounding errors from a state alone, for the step assertions and the diagnosis, which have no history.
 
 The state is taken as exact for a slightly wrong V. A matrix N gives the size of that error in each direction, and
-P = W·N·W its effect on W. Arrays are stacks, with the state on their first axis.
+P = W·N·W its effect on W. Arrays are stacks, with the state on their first axis. proofs/allowance.md has the formulas.
 """
 
 from dataclasses import dataclass
@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.rule import CAP, EPSILON, known
+from linucb_check.allowance.rule import CAP, MARGIN, known
 from linucb_check.arithmetic import triangular
 from linucb_check.arithmetic.floats import FloatArray
 
-LARGE = 32  # features, past which the O(d³) of a wear counts
-MARGIN = 8  # the terms below are typical errors, and this many times that is allowed
+LARGE = 32  # features, past which the O(d³) of an estimate counts
 
 
 def diagonal(matrices: FloatArray) -> FloatArray:
@@ -53,17 +52,15 @@ def _by_cholesky(V: FloatArray) -> tuple[FloatArray, FloatArray] | None:
     return (W, logdet) if np.isfinite(logdet).all() else None
 
 
-def ageing(
-    W: FloatArray, added: FloatArray, V_after: FloatArray, updates: Any, count: Any, out: Any = None
-) -> FloatArray:
-    """The errors of `count` updates of W in place, as errors in V. They stay, and add up like a random walk."""
-    u, uncancelled = abs(inner(W, added)), np.vecdot(diagonal(W), diagonal(added))
-    steps = np.maximum(count, 1) + u
+def _error_of_updating(W: FloatArray, V: FloatArray, updates: FloatArray) -> FloatArray:
+    """Return the errors of so many updates of W in place, as errors in V. They stay, and add up like a random walk."""
+    u, uncancelled = abs(inner(W, V)), np.vecdot(diagonal(W), diagonal(V))
+    steps = np.maximum(updates, 1) + u
     # One update that takes most of W away is no step of a walk: it counts whole.
-    weight = np.maximum(2 * (np.sqrt(updates + count + 0.5) - np.sqrt(updates + 0.5)), (u / steps) ** 2)
+    weight = np.maximum(2 * (np.sqrt(updates + 0.5) - np.sqrt(0.5)), (u / steps) ** 2)
     weight *= 1 + np.sqrt(u) * np.sqrt(abs(uncancelled)) / steps  # W·aaᵀ·W, multiplied out as printed, also cancels
-    half = V_after * np.sqrt(abs(diagonal(W) * weight[:, None]))[:, None]
-    return np.matmul(half, half.mT, out=out)
+    half = V * np.sqrt(abs(diagonal(W) * weight[:, None]))[:, None]
+    return half @ half.mT
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ class Wear:
     b: FloatArray
     summing: FloatArray  # the error of V_ij, as a share of √(V_ii·V_jj)
     b_error: FloatArray
-    aged: FloatArray  # the sum of `ageing`
+    updating: FloatArray  # the error in V that updating W in place amounts to, over ε
 
     @staticmethod
     def without_history(
@@ -88,13 +85,13 @@ class Wear:
         lam = 1 / diagonal(W).max(axis=1) if lam is None else lam
         # The first d updates of each met a W that was still I/λ in some direction.
         first = np.minimum(updates, d) ** 1.5 * diagonal(V).sum(axis=1) / (np.maximum(updates, 1) ** 2 * lam)
-        aged = ageing(W, V, V, 0, updates) + first[:, None, None] * V
+        updating = _error_of_updating(W, V, updates) + first[:, None, None] * V
         summing = epsilon * (np.sqrt(d + updates) + updates / 32)
-        return Wear(epsilon, V, W, logdet, b, summing, summing[:, None] * mass, aged)
+        return Wear(epsilon, V, W, logdet, b, summing, summing[:, None] * mass, updating)
 
     @cached_property
     def _summed(self) -> FloatArray:
-        """For the methods that respect the features' units, N is ε·`aged` and this diagonal."""
+        """For the methods that respect the features' units, N is ε·`updating` and this diagonal."""
         return self.summing[:, None] * diagonal(self.V)
 
     @cached_property
@@ -107,7 +104,7 @@ class Wear:
 
     @cached_property
     def N(self) -> FloatArray:
-        N = self.epsilon * self.aged
+        N = self.epsilon * self.updating
         diagonal(N)[:] += self._diagonal
         return N
 
@@ -118,25 +115,12 @@ class Wear:
         return P
 
     @cached_property
-    def worst_case(self) -> FloatArray:
-        """With many features, the classical bound on float64's relative error. No proof in floats resolves less."""
-        d, roots = self.V.shape[-1], np.sqrt(diagonal(self.V))
-        if d <= LARGE:
-            return np.zeros(len(roots))
-        return known(4 * d * EPSILON["float64"] * np.vecdot(np.vecdot(abs(self.W), roots[:, None]), roots))
-
-    def spread(self, W: FloatArray, states: Any = slice(None)) -> FloatArray:
-        """At least aᵀPa/aᵀWa for every a, were the inverse of those `states` this one."""
-        stored = self.epsilon * np.vecdot(diagonal(W), diagonal(self.V)[states])
-        return self.epsilon * inner(W, self.aged[states]) + np.vecdot(diagonal(W), self._diagonal[states]) + stored
-
-    @cached_property
     def pull(self) -> FloatArray:
         """⟨θ̂, a⟩ errs by this times √(aᵀPa)."""
         theta = np.vecdot(self.W, self.b[:, None])
         uncancelled = self.b_error / (self.summing[:, None] * diagonal(self.V))
-        through_b = (uncancelled * np.sqrt(self.epsilon * diagonal(self.aged) + self._summed)).max(axis=1)
-        in_N = self.epsilon * np.vecdot(np.vecdot(self.aged, theta[:, None]), theta) + np.vecdot(
+        through_b = (uncancelled * np.sqrt(self.epsilon * diagonal(self.updating) + self._summed)).max(axis=1)
+        in_N = self.epsilon * np.vecdot(np.vecdot(self.updating, theta[:, None]), theta) + np.vecdot(
             self._diagonal * theta, theta
         )
         return np.sqrt(abs(in_N)) + through_b
@@ -153,7 +137,7 @@ class Wear:
     def logdet_error(self) -> FloatArray:
         """That of the determinant, relatively, which the cap limits; and that of holding or summing its logarithm."""
         of_det = np.minimum(
-            MARGIN * (self.epsilon * inner(self.W, self.aged) + np.vecdot(diagonal(self.W), self._summed)), CAP
+            MARGIN * (self.epsilon * inner(self.W, self.updating) + np.vecdot(diagonal(self.W), self._summed)), CAP
         )
         return known(of_det + MARGIN * self.summing * abs(self.logdet))
 

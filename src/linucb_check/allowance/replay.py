@@ -182,7 +182,7 @@ class _Sampler:
         errors = {}
         for name, each in shares.items():
             each = np.broadcast_to(np.maximum(each, EPSILON[dtype] / 2), len(found)).tolist()
-            kept = max((share for share in each if share <= caps[name]), default=EPSILON[dtype] / 2)
+            kept = max((share for share in each if share <= caps[name]), default=0)
             each = [min(share, 1) if share == share else 0 for share in each]  # NaN says nothing of an error's size
             errors[name] = np.array([*each, kept, max(*each, kept)])[:, None]
         errors["theta"] = known(errors["theta"] * roots)

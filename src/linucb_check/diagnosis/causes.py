@@ -18,7 +18,7 @@ from linucb_check.engine.findings import Cause
 
 _OF_THE_FIRST_STATE = ("lam_inverted", "lam_differs", "intercept_unregularised")
 _OF_THE_RADIUS = ("beta_is_radius", "log_base", "sigma_missing", "sigma_differs")
-_OF_SINGLE_UPDATES = ("update_missed", "update_doubled")  # a list of rounds can be fitted to rounding too
+_LIKE_ROUNDING = ("update_missed", "update_doubled", "undeclared_batches")  # rounding can swallow updates too
 _LISTS = ("missed", "doubled", "unrefreshed")  # switches that list rounds
 
 
@@ -48,7 +48,7 @@ def _of_the_code(failed: list[Case], passed: list[Case]) -> list[Cause]:
     if causes := _in_all("accumulated_rounding", (one.lost_symmetry() for one in drifts if is_numeric), "."):
         return causes
     causes = _of_a_fault(failed, passed)
-    if any(cause.id not in _OF_SINGLE_UPDATES for cause in causes):
+    if any(cause.id not in _LIKE_ROUNDING for cause in causes):
         return causes
     return (
         _in_all("accumulated_rounding", map(drift.Drift.lost_symmetry, drifts), ".")

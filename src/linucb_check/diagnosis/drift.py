@@ -19,6 +19,7 @@ from linucb_check.engine.deciding import BlockAudit
 
 _FURTHER = 10  # rounds past the first wrong one: two programs do not have their worst errors in the same round
 _MOST, _LEAST = 16, 1 / 64  # a log's error, as a multiple of that of a method that it is like
+_MOST_SHORTFALL = 2  # likewise. It is seldom as large as the errors of the two scores that meet in it
 _GROSS = 0.1  # an error this large looks like any other fault
 _IN_MEMORY = 20_000  # rounds
 
@@ -100,8 +101,8 @@ class Drift:
     def like_a_sound_method(self) -> str | None:
         """Before the first failure and around it the errors are like one method's, and later they are no worse."""
         case, first, error = self._case, self._first, self._first_error
-        # Below the cap, an error that is like a sound method's is no violation, unless `rtol` makes it one.
-        if self._dtype == "exact" or not (0.99 * CAP if case.rtol is None else 0) < error < np.inf:
+        # Well below the cap, an error that is like a sound method's is no violation, unless `rtol` makes it one.
+        if self._dtype == "exact" or not (CAP / 10 if case.rtol is None else 0) < error < np.inf:
             return None
         found, least = self._errors, FLOOR[self._dtype] if case.rtol is None else 0
         before, near = (first / 2 <= found.rounds) & (found.rounds < first), abs(found.rounds - first) <= _FURTHER
@@ -110,12 +111,12 @@ class Drift:
             np.array([x[..., span].max(axis=-1, initial=least) for span in spans]) for x in (found.logged, found.sound)
         )
         ratios = np.minimum(logged, 1)[:, None] / sound
-        # Errors leap in the first rounds, as V fills; and a choice shows an error only in a near tie.
-        is_steady = self._id != "choice" and first > 4 * case.findings.dimension
-        is_like = (ratios <= _MOST).all(axis=0) & (ratios[: -1 if is_steady else 1] >= _LEAST).all(axis=0)
-        if self._id == "choice":
+        is_like = (ratios <= (_MOST_SHORTFALL if self._id == "choice" else _MOST)).all(axis=0) & (ratios[0] >= _LEAST)
+        if self._id == "choice":  # which shows an error only in a near tie
             misses = np.count_nonzero(found.logged > FLOOR[self._dtype] / 100)
             is_like &= abs(np.log((misses + 5) / (self._sound_misses + 5))) <= np.log(3)
+        elif before.any() and first > 4 * case.trace.features:  # once V has filled, rounding creeps
+            is_like &= ratios[1] >= (ratios[0] / 4 if case.trace.settings.window is None else _LEAST)
         if not is_like.any() or (error > _GROSS and not before.any()):
             return None
         method = int(np.argmin(np.where(is_like, abs(np.log(ratios[0])), np.inf)))

@@ -12,7 +12,7 @@ from linucb_check.diagnosis.wording import listed
 from linucb_check.engine.findings import CheckResult
 
 # By check, in the order of a round.
-_STAGES = {
+STAGES = {
     "logged_beta": "scores",
     "logged_scores": "scores",
     "choice": "choice",
@@ -62,13 +62,13 @@ class Stage:
 
 def _broken(case: Case) -> list[CheckResult]:
     """In the order in which they first fail."""
-    violated = (case.checks[id] for id in _STAGES if case.checks[id].verdict == "violated")
+    violated = (case.checks[id] for id in STAGES if case.checks[id].verdict == "violated")
     return sorted(violated, key=lambda check: check.first_round or 0)
 
 
 def first_wrong(case: Case) -> str | None:
     """The stage by the verdicts alone, at no cost."""
-    return next((_STAGES[check.id] for check in _broken(case)), None)
+    return next((STAGES[check.id] for check in _broken(case)), None)
 
 
 def find_stage(case: Case) -> Stage | None:
@@ -82,7 +82,7 @@ def find_stage(case: Case) -> Stage | None:
         first = _origin(broken[0], broken, steps)
         shape = shapes.describe(first.id, steps[first.id], first.first_round or 1) if first.id in steps else ""
         sentences = [_headline(first, case), shape, *_the_rest(first, broken, steps), _to_log(first, case)]
-    return Stage(_STAGES[first.id], " ".join(filter(None, sentences)))
+    return Stage(STAGES[first.id], " ".join(filter(None, sentences)))
 
 
 def _origin(check: CheckResult, broken: list[CheckResult], steps: dict[str, Step]) -> CheckResult:

@@ -21,7 +21,8 @@ from linucb_check.model.prefix_sums import rough_grams
 from linucb_check.trace.batch import Flags, Indices
 
 _FEW = 16  # rounds that are looked at first, or alone where each is costly
-_TURNS = np.geomspace(1e-6, 1, 13) * [[1], [-1]]
+_MULTIPLES = 1 + np.append(np.geomspace(1e-5, 1, 11), -np.geomspace(1e-5, 1, 11))[:, None]
+_ASCENTS = 12
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Resolver:
                     self._shows_learning = True
                     return
         elif not self._shows_learning and name in self._first.values:
-            rounds, first = _spread(rounds), self._first.values[name]
+            rounds, first = rounds[:: -max(1, len(rounds) // _FEW)], self._first.values[name]
             columns = rounds if found.rounds is None else np.searchsorted(found.rounds, rounds)
             first = np.moveaxis(first[block.lane[rounds] % len(first)], 0, -1)
             true, allowed = (x[..., columns] if x.ndim else x for x in (found.sides[1].bounds().hi, allowed))
@@ -149,11 +150,6 @@ def _latest_first(count: int) -> list[slice]:
     """Return parts that cover so many rounds. Nearly every log shows its learning in the first."""
     ends = [count, *(count - size for size in (_FEW, _FEW**2) if size < count), 0]
     return list(map(slice, ends[1:], ends))
-
-
-def _spread(rounds: Indices) -> Indices:
-    """Return a few of the rounds, evenly spread, with the last."""
-    return rounds[:: -max(1, len(rounds) // _FEW)]
 
 
 def _actions(block: Block) -> FloatArray:
@@ -168,12 +164,16 @@ def _judged_offers(audit: BlockAudit, radius: FloatArray) -> list[_Offers]:
     rivals, widths = block.offers.rivals, middle(q.held[1])
     found = [_Offers(_actions(block), middle(q.held_scores), widths, q.played, rivals, radius, allowed)]
     if curved is not None and len(rounds := np.flatnonzero(curved & outcome.judged)):
-        found.append(_near_the_played(audit, _spread(rounds), radius, allowed))
+        found.append(
+            _near_the_played(
+                audit, rounds[np.unique(np.geomspace(1, len(rounds), _FEW).astype(int)) - 1], radius, allowed
+            )
+        )
     return found
 
 
 def _near_the_played(audit: BlockAudit, rounds: Indices, radius: FloatArray, allowed: FloatArray) -> _Offers:
-    """Stand for a ball or ellipsoid by the played action, turned along its surface towards θ̂ and away from it."""
+    """Stand for a ball or ellipsoid by the played action, and the peaks near it under other multiples of the radius."""
     block, sets = audit.block, audit.facts.geometry.sets
     states, places = np.unique(block.states_before("held", rounds)[0], return_inverse=True)
     grams = rough_grams(block, states)[places]
@@ -183,14 +183,14 @@ def _near_the_played(audit: BlockAudit, rounds: Indices, radius: FloatArray, all
     )
     theta, is_ball = np.vecdot(W, grams[:, -1:, :-1]), sets.are("ball")
     Q = np.array([np.eye(block.d) if is_ball[t] else nearest_floats(sets.data(np.array([t]))[0]) for t in rounds])
-    inverse = rough_inverse(Q)[0]
-
-    def norms(actions: FloatArray) -> FloatArray:
-        return np.sqrt(np.vecdot(actions @ inverse, actions))[..., None]
-
-    towards, length = theta[:, None] @ Q, norms(played[:, None])
-    actions = played[:, None] + np.append(0, _TURNS)[:, None] * np.nan_to_num(towards * length / norms(towards))
-    actions *= length / norms(actions)
+    length = np.sqrt(np.vecdot(played, np.vecdot(rough_inverse(Q)[0], played[:, None])))[:, None, None]
+    actions, radii = played[:, None], radius[rounds, None, None] * _MULTIPLES
+    for _ in range(_ASCENTS):  # each step goes to the point of the set that lies furthest along the score's gradient
+        gains = actions @ W
+        slopes = theta[:, None] + radii * gains / np.sqrt(np.vecdot(gains, actions))[..., None]
+        actions = slopes @ Q
+        actions *= length / np.sqrt(np.vecdot(actions, slopes))[..., None]
+    actions = np.concatenate([played[:, None], actions], axis=1)
     widths = np.sqrt(np.vecdot(actions @ W, actions)).T
     true = np.vecdot(actions, theta[:, None]).T + radius[rounds] * widths
     first = np.zeros((1, len(rounds)), np.intp)

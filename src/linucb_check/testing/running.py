@@ -8,13 +8,20 @@ from linucb_check.allowance.estimates import Wear
 from linucb_check.allowance.rule import CAP, EPSILON
 from linucb_check.auditing import audit
 from linucb_check.diagnosis import Case
-from linucb_check.diagnosis.stage import first_wrong
+from linucb_check.diagnosis.stage import STAGES, first_wrong
+from linucb_check.engine.findings import CheckResult
 from linucb_check.testing.playing import Game, Subject
 from linucb_check.testing.scenarios import Scenario
 from linucb_check.testing.script import Script
 
 # For the choices of a learner of unknown type, on ordinary data: several times what float32 loses there.
 _CHOICE_RTOL = 2e-4
+
+
+def _doubted(case: Case) -> list[CheckResult]:
+    """Return the checks whose errors are more than sound learners make, though no fault is proved, earliest first."""
+    found = (check for check in case.checks.values() if check.verdict == "undecided" and check.id in STAGES)
+    return sorted((c for c in found if c.failure or c.id == "choice"), key=lambda check: check.first_round or 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +48,16 @@ class Trial:
             return Trial(scenario, script, game, case, case.failures[id], f"{id}: {case.checks[id].message}")
         if game.error:  # only now, as a crash often follows from a wrong step
             return crashed
-        if case.checks["choice"].verdict == "undecided":  # which only the whole run shows
-            return Trial(scenario, script, game, case, len(script), f"choice: {case.checks['choice'].message}")
+        for check in _doubted(case):  # with no numbers of one round, only the whole run shows it
+            round = check.first_round if check.failure and check.first_round else len(script)
+            return Trial(scenario, script, game, case, round, f"{check.id}: {check.message}")
         return Trial(scenario, script, game, case)
 
     @property
     def stage(self) -> str | None:
-        return (first_wrong(self.case) or "choice") if self.case and self.failed_in else None
+        if not (self.case and self.failed_in):
+            return None
+        return first_wrong(self.case) or next((STAGES[check.id] for check in _doubted(self.case)), "choice")
 
     @property
     def proved(self) -> set[str]:

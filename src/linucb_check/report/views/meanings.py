@@ -50,7 +50,8 @@ _REMEDIES_BY_GROUP = {
 def remedy(check: CheckResult, arithmetic: str) -> str:
     """Empty where the check's own message says all that there is to say."""
     if check.verdict == Verdict.UNDECIDED:
-        return "Audit again with `--arithmetic auto`." * (arithmetic in ("float", "precise"))
+        is_coarse = arithmetic in ("float", "precise") and not check.failure
+        return "Audit again with `--arithmetic auto`." if is_coarse else ""
     if check.verdict == Verdict.VIOLATED:
         return _REMEDIES.get(check.id) or _REMEDIES_BY_GROUP.get(check.group, "")
     return ""

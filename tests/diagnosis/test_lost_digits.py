@@ -1,0 +1,76 @@
+"""Sound code that has lost its digits is told so, and a fault on the same data is not."""
+
+import numpy as np
+import pytest
+from checks.field_runs import data
+
+import linucb_check as lc
+
+f32 = np.float32
+
+
+def least_squares(d, n, lam, dtype=f32, discount=1, store=np.asarray, late_bonus=1, symmetrise=False):
+    """Return the run of recursive least squares as textbooks write it. The bonus is scaled from halfway on."""
+    A, X = data("unit", "noisy", n, d, 6, 0, dtype)
+    W, b, keep, rows = np.eye(d, dtype=dtype) / dtype(lam), np.zeros(d, dtype), dtype(discount), []
+    for t, offer in enumerate(A):
+        bonus = np.sqrt(abs(np.vecdot(offer @ W, offer))) * dtype(late_bonus if 2 * t > n else 1)
+        scores = store(offer @ (W @ b) + bonus)
+        k = scores.argmax()
+        gain = W @ offer[k]
+        W, b = store((W - np.outer(gain / (keep + offer[k] @ gain), gain)) / keep), store(keep * b + X[t, k] * offer[k])
+        W = (W + W.T) / 2 if symmetrise else W
+        rows.append((k, X[t, k], scores, W, W @ b))
+    fields = dict(
+        zip(("chosen", "reward", "scores", "W", "theta"), map(np.array, zip(*rows, strict=True)), strict=True)
+    )
+    fading = {"discount": float(keep), "discount_lam": True} if discount != 1 else {}
+    return fields | fading | {"actions": A, "lam": lam, "alpha": 1}
+
+
+def audit(run, logged):
+    return lc.audit(lc.Trace(**run | dict.fromkeys({"scores", "W", "theta"} - {logged})))
+
+
+@pytest.mark.parametrize("logged", [None, "scores", "W", "theta"])
+def test_sherman_morrison_with_a_small_lam(logged):
+    (cause,) = audit(least_squares(12, 500, 2.0**-17), logged).causes
+    assert (cause.id, "raise λ" in cause.message) == ("accumulated_rounding", True)
+
+
+@pytest.mark.parametrize("logged", [None, "scores", "W", "theta"])
+@pytest.mark.parametrize(("dtype", "n"), [(f32, 600), (np.float64, 1200)])
+@np.errstate(all="ignore")
+def test_a_discount_amplifies_the_asymmetry_of_W(logged, dtype, n):
+    (cause,) = audit(least_squares(5, n, 1, dtype, 31 / 32), logged).causes
+    assert (cause.id, "(W + Wᵀ)/2" in cause.message) == ("accumulated_rounding", True)
+    assert audit(least_squares(5, n, 1, dtype, 31 / 32, symmetrise=True), logged).status == "pass"
+
+
+@pytest.mark.parametrize("logged", [None, "scores"])
+@pytest.mark.parametrize(("lam", "discount"), [(1, 31 / 32), (2.0**-10, 1)])
+@pytest.mark.parametrize("late_bonus", [3, 6])
+def test_a_late_fault_is_not_blamed_on_rounding(logged, lam, discount, late_bonus):
+    report = audit(least_squares(5, 700, lam, f32, discount, late_bonus=late_bonus, symmetrise=True), logged)
+    assert report.status == "fail"
+    assert "accumulated_rounding" not in [cause.id for cause in report.causes]
+
+
+def as_bfloat16(x):
+    return ((x.view(np.uint32) + 0x8000) & 0xFFFF0000).view(f32)
+
+
+@pytest.mark.parametrize("logged", ["scores", "W"])
+@pytest.mark.parametrize(
+    ("name", "store"), [("float16", lambda x: x.astype("f2").astype(f32)), ("bfloat16", as_bfloat16)]
+)
+def test_half_precision_is_named(logged, name, store):
+    report = audit(least_squares(4, 200, 1, store=store), logged)
+    (cause,) = report.causes
+    assert (cause.id, f" in {name}:" in cause.message, "printed" in str(report)) == ("lower_precision", True, False)
+
+
+def test_half_precision_does_not_explain_a_gross_error():
+    run = least_squares(4, 200, 1, store=as_bfloat16)
+    report = audit(run | {"scores": 4 * run["scores"]}, "scores")
+    assert (report.causes, "only bfloat16 numbers" in report.notes[-1]) == ([], True)
