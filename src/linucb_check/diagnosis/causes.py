@@ -9,10 +9,10 @@ import numpy as np
 from linucb_check.diagnosis import chance, drift, radii, rounding, undeclared
 from linucb_check.diagnosis.accounts import Account, Table, account_of, pairs, singles
 from linucb_check.diagnosis.case import UNREPLAYABLE, Case
-from linucb_check.diagnosis.evidence import model_columns
 from linucb_check.diagnosis.faults import FAULTS, Fault, Form
 from linucb_check.diagnosis.fitting import Search
 from linucb_check.diagnosis.rerun import STATE
+from linucb_check.diagnosis.sums import model_columns
 from linucb_check.diagnosis.wording import causes_of, extent, listed
 from linucb_check.engine.findings import Cause
 
