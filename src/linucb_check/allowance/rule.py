@@ -104,5 +104,5 @@ def printing_errors(values: FloatArray, digits: int | None) -> FloatArray:
 
 def with_rounding(limit: Fraction, settings: Settings, dimension: int) -> Fraction:
     """The longest that a vector meant to have norm `limit` can be through rounding alone."""
-    printing = printing_unit(settings)
-    return limit * (1 + 2 * (dimension + 8) * Fraction(EPSILON[settings.dtype]) + 10 * printing) + dimension * printing
+    longest = limit * Fraction(1 + 2 * (dimension + 8) * EPSILON[settings.dtype])  # the float is exact
+    return longest if settings.printed_digits is None else longest + (10 * limit + dimension) * printing_unit(settings)

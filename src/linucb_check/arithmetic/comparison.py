@@ -11,6 +11,11 @@ Flags = NDArray[np.bool_]
 Operand: TypeAlias = "Num | int | float | Fraction | NDArray[Any]"  # other than a Num, it is exact
 
 
+def everywhere(flags: Any) -> bool:
+    """Return `flags.all()`, in a quarter of the time where they are few."""
+    return bool(flags) if flags.ndim == 0 else np.count_nonzero(flags) == flags.size
+
+
 class Num(Protocol):
     """Real numbers whose last axis is the round: an `Interval`, or a `Vector` of balls or exact numbers.
 
@@ -58,7 +63,7 @@ class Bounds(Num, Protocol):
     hi: Any
 
 
-@dataclass(frozen=True)
+@dataclass  # it is never changed, but a frozen one takes five times as long to make
 class Comparison:
     """left ≤ right, entry by entry. An entry that neither `holds` nor `fails` is undecided."""
 
@@ -96,9 +101,11 @@ class Comparison:
 
     def by_round(self, rounds: int) -> tuple[Flags, Flags]:
         """The rounds in which every entry holds, and those in which one fails."""
-        if self.holds.all():
+        if everywhere(self.holds):
             return np.ones(rounds, bool), np.zeros(rounds, bool)
         count = rounds if self.rounds is None else len(self.rounds)
+        if self.rounds is None and self.holds.shape == self.fails.shape == (rounds,):
+            return self.holds.copy(), self.fails.copy()
         holds, fails = (np.broadcast_to(x, (*x.shape[:-1], count)).reshape(-1, count) for x in (self.holds, self.fails))
         return self.spread(holds.all(axis=0), rounds, True), self.spread(fails.any(axis=0), rounds, False)
 

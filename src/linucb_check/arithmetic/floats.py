@@ -31,7 +31,7 @@ def in_range(vectors: NDArray[Any], squared_norms: FloatArray | None = None) -> 
     if squared_norms is None:
         squared_norms = (nearest_floats(vectors) ** 2).sum(axis=-1)
     covered = (squared_norms >= SMALLEST) & (squared_norms <= LARGEST)
-    if not covered.all():
+    if np.count_nonzero(covered) < covered.size:
         covered[~covered] = (vectors[~covered] == 0).all(axis=-1)
     return covered
 

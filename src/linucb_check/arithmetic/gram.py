@@ -1,6 +1,7 @@
 """Exact sums of outer products, as integers over one denominator for each column."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -26,6 +27,12 @@ def denominators(rows: NDArray[Any]) -> Objects:
     whole = (mantissa * 2.0**53).astype(np.int64)
     lowest_bit = exponent + np.frexp(whole & -whole)[1] - 54
     return np.array([1 << -int(e) for e in (lowest_bit * (whole != 0)).min(axis=1, initial=0)], dtype=object)
+
+
+def squared_length(numbers: Iterable[Any]) -> Fraction:
+    ratios = [number.as_integer_ratio() for number in numbers]
+    common = math.lcm(*{bottom for _, bottom in ratios})
+    return Fraction(sum((top * (common // bottom)) ** 2 for top, bottom in ratios), common**2)
 
 
 def _shifts(powers_of_two: Objects) -> NDArray[np.int32]:

@@ -13,29 +13,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linucb_check.arithmetic.comparison import Comparison, Flags
+from linucb_check.arithmetic.comparison import Comparison, Flags, everywhere
 from linucb_check.arithmetic.floats import SAFETY, FloatArray, gamma, nearest_floats
 
 _ULP = 2.0**-52
-_SERIES = [1 / (2 * j + 1) for j in range(10, -1, -1)]
+# numpy takes an array of no dimensions twice as fast as a float.
+_STEP, _BELOW_ONE, _ABOVE_ONE = map(np.array, (_ULP, 1 - _ULP, 1 + _ULP))
+_SERIES = [np.array(1 / (2 * j + 1)) for j in range(10, -1, -1)]
 _LOG_2 = float.fromhex("0x1.62e42fefa39efp-1")
+
+
+@np.errstate(all="raise")
+def _by_relative_steps(nearest: Callable[[], tuple[Any, Any]], nonnegative: bool) -> tuple[Any, Any]:
+    lo, hi = nearest()
+    if nonnegative:
+        lo *= _BELOW_ONE
+        hi *= _ABOVE_ONE
+        return lo, hi
+    step = abs(lo)
+    step *= _STEP
+    lo -= step
+    step = abs(hi)
+    step *= _STEP
+    hi += step
+    return lo, hi
 
 
 def _outward(nearest: Callable[[], tuple[Any, Any]], nonnegative: bool) -> "Interval":
     """Widen two fresh, correctly rounded endpoints by at least one unit in the last place."""
     try:
-        with np.errstate(all="raise"):
-            lo, hi = nearest()
-            if nonnegative:
-                lo *= 1 - _ULP
-                hi *= 1 + _ULP
-            else:
-                step = abs(lo)
-                step *= _ULP
-                lo -= step
-                step = abs(hi)
-                step *= _ULP
-                hi += step
+        lo, hi = _by_relative_steps(nearest, nonnegative)
     except FloatingPointError:  # underflow, overflow or 0·∞: a relative step is not enough
         with np.errstate(all="ignore"):
             lo, hi = nearest()
@@ -50,16 +57,17 @@ def _log(x: FloatArray, exponent: Any) -> FloatArray:
     small = mantissa < math.sqrt(0.5)
     mantissa = mantissa + mantissa * small
     z = (mantissa - 1) / (mantissa + 1)
-    square, series = z * z, np.zeros_like(z)
-    for coefficient in _SERIES:
+    square = z * z
+    series = square * _SERIES[0] + _SERIES[1]
+    for coefficient in _SERIES[2:]:
         series *= square
         series += coefficient
     return (k - small + exponent) * _LOG_2 + 2 * z * series
 
 
 @lru_cache(maxsize=256)  # the settings, in every block
-def _ends(value: Fraction) -> tuple[np.float64, np.float64]:
-    found = Interval.lift(np.array(value, dtype=object))
+def _ends(numerator: int, denominator: int) -> tuple[np.float64, np.float64]:
+    found = Interval.lift(np.array(Fraction(numerator, denominator), dtype=object))
     return np.float64(found.lo), np.float64(found.hi)
 
 
@@ -75,10 +83,11 @@ class Interval:
         """Enclose exact numbers: a scalar, or an array of finite floats, integers or Fractions."""
         if isinstance(value, Interval):
             return value
-        if type(value) is int and abs(value) < 2**53:
-            return Interval(np.float64(value), np.float64(value), value >= 0)
+        if (type(value) is int and abs(value) < 2**53) or type(value) is float:
+            return Interval(end := np.float64(value), end, value >= 0)
         if type(value) is Fraction:
-            return Interval(*_ends(value))
+            low, high = _ends(value.numerator, value.denominator)
+            return Interval(low, high, value.numerator >= 0)
         exact = np.asarray(value, dtype=object if isinstance(value, int) else None)
         if exact.dtype == np.float64:
             return Interval(exact, exact)
@@ -99,12 +108,12 @@ class Interval:
 
     @property
     def nonnegative(self) -> bool:
-        self._nonnegative = self._nonnegative or bool(self.lo.min() >= 0)
+        self._nonnegative = self._nonnegative or everywhere(self.lo >= 0)
         return self._nonnegative
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.lo)
+        return getattr(self.lo, "shape", ())
 
     def bounds(self) -> "Interval":
         return self
@@ -185,11 +194,15 @@ class Interval:
 
     def log(self, exponent: Any = 0) -> "Interval":
         """log(x·2^exponent). The true value must be positive."""
-        found = _log(
-            np.clip(np.array(np.broadcast_arrays(self.lo, self.hi)), math.ulp(0.0), sys.float_info.max), exponent
+        ends = np.array(
+            np.broadcast_arrays(self.lo, self.hi) if np.shape(self.hi) != self.shape else (self.lo, self.hi)
         )
+        is_ordinary = everywhere((ends > 0) & (ends < np.inf))
+        found = _log(ends if is_ordinary else np.clip(ends, math.ulp(0.0), sys.float_info.max), exponent)
         error = abs(found) * 2.0**-49
         both = _outward(lambda: (found[0] - error[0], found[1] + error[1]), False)
+        if is_ordinary:
+            return both
         return Interval(np.where(self.lo > 0, both.lo, -np.inf), np.where(self.hi < np.inf, both.hi, np.inf))
 
     def log1p(self) -> "Interval":
@@ -230,11 +243,11 @@ class Interval:
     def largest(self) -> "Interval":
         """Over every axis but the last, as are `least` and `total`."""
         axes = tuple(range(self.lo.ndim - 1))
-        return Interval(self.lo.max(axis=axes), self.hi.max(axis=axes), self._nonnegative)
+        return Interval(np.maximum.reduce(self.lo, axes), np.maximum.reduce(self.hi, axes), self._nonnegative)
 
     def least(self) -> "Interval":
         axes = tuple(range(self.lo.ndim - 1))
-        return Interval(self.lo.min(axis=axes), self.hi.min(axis=axes), self._nonnegative)
+        return Interval(np.minimum.reduce(self.lo, axes), np.minimum.reduce(self.hi, axes), self._nonnegative)
 
     def total(self) -> "Interval":
         if len(self.lo) == 1:
@@ -250,15 +263,15 @@ class Interval:
         return Interval(np.sort(self.lo, axis=0)[::-1][:count], np.sort(self.hi, axis=0)[::-1][:count])
 
     def running_sum(self) -> "Interval":
-        return self._summed(np.cumsum, len(self.lo))
+        return self._summed(np.add.accumulate, len(self.lo))
 
+    @np.errstate(all="ignore")
     def _summed(self, add: Callable[[FloatArray], FloatArray], terms: int) -> "Interval":
         """In any order, a sum of n terms is off by less than n·2⁻⁵² of the computed sum of their magnitudes."""
-        with np.errstate(all="ignore"):
-            lo, hi = add(self.lo), add(self.hi)
-            low_size, high_size = (lo, hi) if self.nonnegative else (add(abs(self.lo)), add(abs(self.hi)))
-            room = (terms + 1) * _ULP
-            return _outward(lambda: (lo - low_size * room, hi + high_size * room), self._nonnegative)._without_nan()
+        lo, hi = add(self.lo), add(self.hi)
+        low_size, high_size = (lo, hi) if self.nonnegative else (add(abs(self.lo)), add(abs(self.hi)))
+        room = (terms + 1) * _ULP
+        return _outward(lambda: (lo - low_size * room, hi + high_size * room), self._nonnegative)._without_nan()
 
     def _without_nan(self) -> "Interval":
         return Interval(np.fmax(self.lo, -np.inf), np.fmin(self.hi, np.inf), self._nonnegative)

@@ -146,7 +146,7 @@ def _truth(node: Node, in_radius: bool, q: Quantities) -> Comparison:
     return Comparison(nothing, nothing, truth.holds, truth.fails)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Deciding(Comparison):
     """A claim, with the sides of the comparison that decides it in each round, in the order written."""
 

@@ -10,7 +10,7 @@ from linucb_check.allowance.replay import Replay
 from linucb_check.allowance.rule import Tolerance
 from linucb_check.allowance.sizes import Sizes
 from linucb_check.allowance.steps import Steps
-from linucb_check.arithmetic.gram import Gram
+from linucb_check.arithmetic.gram import squared_length
 from linucb_check.model.block import Block
 from linucb_check.model.faint import FaintGrowth
 from linucb_check.trace.batch import Flags, Numbers
@@ -43,8 +43,9 @@ class Facts:
         # The rounds up to which every offer is known, so that the regret can be summed.
         self.offered_so_far: Flags = np.logical_and.accumulate(self.batch.offered)
         if previous is None:
-            star = Gram.of(np.zeros((1, 1)) if block.theta_star is None else block.theta_star.reshape(-1, 1))
-            self.star_squared: Fraction = Fraction(star.integers.item(), star.scale.item() ** 2)
+            self.star_squared: Fraction = squared_length(
+                [] if block.theta_star is None else block.theta_star.ravel().tolist()
+            )
         else:
             self.star_squared = previous.star_squared
             self.offered_so_far &= previous.offered_so_far[-1]

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from linucb_check.allowance.rule import DOUBT_MARGIN
-from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.comparison import Comparison, Num, everywhere
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks import Check, Checks, Claim
 from linucb_check.checks.facts import Facts
@@ -63,7 +63,8 @@ class BlockAudit:
             facts.geometry.sharpen(np.arange(self.block.size))
         self.q = Quantities(facts, enclosed.enclosures, history)
         self._met: dict[Need, Any] = {}
-        self._every = np.broadcast_to(np.ones(self.block.size, bool), self.block.size)  # read-only, since it is shared
+        self._every, self._none = np.ones(self.block.size, bool), np.zeros(self.block.size, bool)
+        self._every.flags.writeable = self._none.flags.writeable = False  # since they are shared
         self.outcomes: dict[str, Ruling] = {}
         self.settled = Counter[str]()  # by check: the rounds whose sides agree, and which a known inequality orders
         for check in checks.in_order:
@@ -80,8 +81,8 @@ class BlockAudit:
         for need in needs:
             if need not in self._met:
                 met = need.met(self.facts)
-                count = int(np.count_nonzero(met))
-                self._met[need] = count > 0 if count in (0, np.size(met)) else met
+                count = np.count_nonzero(met) if isinstance(met, np.ndarray) else None
+                self._met[need] = bool(met) if count is None else bool(count) if count in (0, met.size) else met
             met = self._met[need]
             if met is False or (met is not True and not (rounds := rounds & met).any()):
                 return None
@@ -142,7 +143,7 @@ class BlockAudit:
             settle(1, ("precise", self.with_borrowed_sums), rounds)
 
     def _compare(self, claim: Claim, rounds: Flags) -> Comparison:
-        if not claim.is_sparse or rounds.all():
+        if not claim.is_sparse or everywhere(rounds):
             return (claim.quick or claim.evaluate)(self.q)
         some = np.flatnonzero(rounds)
         return replace(claim.evaluate(Quantities(self.facts, self.q.source, self.q.history, some)), rounds=some)
@@ -153,38 +154,38 @@ class BlockAudit:
         return found.by_round(rounds)
 
     def _decide(self, check: Check) -> Ruling | None:
-        asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
-        applying = {claim: rounds for claim, rounds in asked.items() if rounds is not None}
+        applying = {
+            claim: met for claim in check.claims if (met := self.meeting(check.needs + claim.needs)) is not None
+        }
         if not applying:
             return None
         judged = reduce(np.logical_or, applying.values())
-        outcome = Ruling(judged, judged.copy(), *np.zeros((3, self.block.size), bool))
+        outcome = Ruling(judged, judged, self._none, self._none, self._none)
         for claim, rounds in applying.items():
             if claim.identity:
-                holds, fails = (
-                    self.enclosed.errors[claim.evaluate] <= ACCEPTED_ERROR,
-                    self.enclosed.refuted[claim.evaluate],
-                )
+                holds = self.enclosed.errors[claim.evaluate] <= ACCEPTED_ERROR
+                if everywhere(holds):
+                    continue
+                fails = self.enclosed.refuted[claim.evaluate]
             else:
-                outcome.comparisons[claim] = self._compare(claim, rounds)
-                holds, fails = self._by_round(check, outcome.comparisons[claim], self.block.size)
-            if holds.all():
-                continue
+                found = outcome.comparisons[claim] = self._compare(claim, rounds)
+                if found.is_settled is None and everywhere(found.holds):
+                    continue
+                holds, fails = self._by_round(check, found, self.block.size)
             if not claim.identity and not claim.is_settled and check.group != "rounding":
                 above_floor = len(self.facts.above_floor)
                 self._refine(check, claim, np.flatnonzero(rounds & ~holds & ~fails & ~outcome.fails), holds, fails)
                 if len(self.facts.above_floor) > above_floor:  # the report shows the tolerance that was applied
                     outcome.comparisons[claim] = self._compare(claim, rounds)
             if claim.has_margin and self.facts.above_floor:
-                outcome.doubted |= self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
+                outcome.doubted = outcome.doubted | self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
             if check.group == "input":
                 first = self.block.start + int(holds.argmin()) + 1
                 raise InputError(f"{check.statement} in round {first}: {claim.text}.")
             if claim.without_slack:
                 outcome.leaning = fails & outcome.holds
-            outcome.holds &= holds | ~rounds
-            outcome.fails |= fails & rounds
-        outcome.doubted &= ~outcome.fails
+            outcome.holds, outcome.fails = outcome.holds & (holds | ~rounds), outcome.fails | (fails & rounds)
+            outcome.doubted = outcome.doubted & ~outcome.fails
         return outcome
 
     def _spare(self, check: Check, claim: Claim, failing: Indices, fails: Flags) -> Flags:

@@ -49,8 +49,7 @@ class Premises:
         outcome = self._audit.outcomes.get(check.id)
         if outcome is None:
             return np.full(len(self._rounds), Standing.FAILS, np.int8) if check.id in _MUST_BE_CLAIMED else None
-        lacking = outcome.judged & ~outcome.holds
-        if not lacking.any():
+        if outcome.holds is outcome.judged or not (lacking := outcome.judged & ~outcome.holds).any():
             return None
         standings = np.where(lacking, Standing.ROUNDING if check.group == "rounding" else Standing.UNDECIDED, 0)
         if check.group != "rounding":

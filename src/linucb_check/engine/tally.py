@@ -1,12 +1,12 @@
 """One check's outcomes, block after block, boiled down to its result."""
 
+import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from linucb_check.allowance.rule import CAP
-from linucb_check.arithmetic.comparison import Comparison, middle
+from linucb_check.arithmetic.comparison import Comparison, everywhere, middle
 from linucb_check.checks import Check, Claim
 from linucb_check.checks.claims import Deciding
 from linucb_check.checks.registry import Need, ruled_out
@@ -15,6 +15,8 @@ from linucb_check.engine.deciding import BlockAudit, Ruling
 from linucb_check.engine.findings import CheckResult, Verdict
 from linucb_check.engine.premises import Premises, Standing
 from linucb_check.trace.batch import Flags
+
+_GRAVEST_FIRST = (Verdict.VIOLATED, Verdict.UNDECIDED, Verdict.EXCUSED)
 
 
 class Tally:
@@ -46,8 +48,7 @@ class Tally:
         self._settled += audit.settled[self.check.id]
         for claim in self.check.claims:
             self._measure(audit, outcome, claim)
-        lacking = outcome.judged & ~outcome.holds
-        if not lacking.any():
+        if outcome.holds is outcome.judged or not (lacking := outcome.judged & ~outcome.holds).any():
             return
         self._failing += int(np.count_nonzero(outcome.fails))
         worst = premises.of_failure(self.check)
@@ -82,7 +83,7 @@ class Tally:
             return
         if claim.identity:
             closeness = audit.enclosed.errors[claim.evaluate]
-            self._error = max(self._error or 0.0, float(closeness.max()))
+            self._error = max(self._error or 0.0, float(closeness[closeness.argmax()]))
         elif claim in outcome.comparisons:
             comparison = outcome.comparisons[claim]
             closeness = comparison.spread(_closeness(comparison, claim), audit.block.size)
@@ -90,10 +91,8 @@ class Tally:
                 return
             rounds = outcome.judged if not claim.needs else audit.meeting(self.check.needs + claim.needs)
             assert rounds is not None
-            closeness = (
-                np.fmax(closeness, -np.inf) if rounds.all() else np.fmax(np.where(rounds, closeness, np.nan), -np.inf)
-            )
-            self._is_vacuous &= bool(closeness.max() == -np.inf)
+            closeness = np.fmax(closeness if everywhere(rounds) else np.where(rounds, closeness, np.nan), -np.inf)
+            self._is_vacuous = self._is_vacuous and bool(closeness.max() == -np.inf)
             if self.check.group == "implementation":
                 self._measure_tolerance(audit, outcome.comparisons[claim], rounds)
         else:
@@ -141,28 +140,26 @@ class Tally:
         check = self.check
         if self._blurred_rounds > self._judged / 10:
             self.doubt(self._blurred[0], messages.too_few_digits(self._blurred[0]))
-        common: dict[str, Any] = {"id": check.id, "group": check.group, "statement": self._statement}
+        common = check.id, check.group, self._statement
         if self._ruled_out or not self._judged:
             needs = self._ruled_out or [need for need in check.needs if need not in self._met]
             unmet = [need.lacking for need in needs if need.lacking]
             lacking = " and ".join(dict.fromkeys(unmet)) or "a round with all that it needs"
-            return CheckResult(**common, verdict=Verdict.SKIPPED, message=f"It needs {lacking}.", lacking=lacking)
-        verdict = next((v for v in (Verdict.VIOLATED, Verdict.UNDECIDED, Verdict.EXCUSED) if v in self._findings), None)
-        round, found, premise = (
-            self._findings[verdict] if verdict is not None else (None, messages.Failure("", {}), None)
-        )
+            return CheckResult(*common, Verdict.SKIPPED, message=f"It needs {lacking}.", lacking=lacking)
+        verdict = min(self._findings, key=_GRAVEST_FIRST.index, default=Verdict.PROVED)
+        round, found, premise = self._findings.get(verdict, (None, None, None))
         return CheckResult(
-            **common,
-            verdict=Verdict.PROVED if verdict is None else verdict,
+            *common,
+            verdict=verdict,
             first_round=round,
-            message=found.message or self._caveat(),
-            failure=found.numbers,
+            message=self._caveat() if found is None else found.message,
+            failure={} if found is None else found.numbers,
             premise=premise,
             rounds_judged=self._judged,
             rounds_failing=self._failing,
             rounds_settled=self._settled,
             tightest_round=self._tightest and self._tightest[1],
-            error_bound=self._error if self._error is not None and np.isfinite(self._error) else None,
+            error_bound=self._error if self._error is not None and math.isfinite(self._error) else None,
             tolerance=self._tolerance,
             tightest=self._sides,
         )

@@ -26,11 +26,13 @@ class FaintGrowth:
         with np.errstate(all="ignore"):
             actions = block.rows[:, :-1]
             squares = np.vecdot(*[nearest_floats(actions)] * 2)
-            terms = Interval.around(squares, squares * gamma(block.d + 3, Floats.unit))
-            terms = terms.where(in_range(actions, squares), Interval(0.0, np.inf))
-            terms = terms * block.leading.factors("weights") / block.settings.lam_or_one
-            if not ((terms.lo > 0) & (terms.lo < _FAINT)).any() and terms.hi.any():
+            rough = abs(block.weighted(squares)) / nearest_floats(np.array(block.settings.lam_or_one))
+            is_in_range = in_range(actions, squares)
+            if rough.any() and is_in_range.all() and not ((rough > 0) & (rough < _FAINT)).any():
                 return
+            terms = Interval.around(squares, squares * gamma(block.d + 3, Floats.unit))
+            terms = terms.where(is_in_range, Interval(0.0, np.inf))
+            terms = terms * block.leading.factors("weights") / block.settings.lam_or_one
             terms[block.starts[:-1]] = before
             low, high = (
                 block.lane_sums(end.copy(), end[block.starts[:-1]], fading=False) for end in (terms.lo, terms.hi)

@@ -6,6 +6,7 @@ import numpy as np
 
 from linucb_check.arithmetic.definite import inverse_form_bound
 from linucb_check.arithmetic.floats import nearest_floats
+from linucb_check.arithmetic.gram import squared_length
 from linucb_check.errors import InputError
 from linucb_check.trace.batch import Numbers
 from linucb_check.trace.numbers import shown
@@ -19,7 +20,7 @@ def checked_energies(settings: Settings) -> tuple[Fraction, ...]:
     """For each distinct first state, a bound on b_0ᵀV_0⁻¹b_0. It stands in for the ΣX² that led there."""
     V, b = settings.initial_V, settings.initial_b
     if V is None:
-        return () if b is None else tuple(sum(Fraction(x) ** 2 for x in own) / settings.lam_or_one for own in b)
+        return () if b is None else tuple(squared_length(own.tolist()) / settings.lam_or_one for own in b)
     b = np.zeros(V.shape[1:2])[None] if b is None else b
     energies = []
     for arm in range(max(len(V), len(b))):

@@ -111,6 +111,8 @@ def as_written(text: str) -> Scalar:
 
 def unwrapped(values: Any) -> Any:
     """A list, a tuple, a numpy array or a single value: other libraries' containers become one of those."""
+    if values is None or type(values) is np.ndarray:
+        return values
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return values.tolist()  # masked entries become None
     if isinstance(values, list | tuple | str | bytes | np.generic):

@@ -143,7 +143,7 @@ class Arrays(Source):
         self.keep_chunks = any(isinstance(self.fields.get(name), list) for name in ("actions", "context", "action"))
         first = {name: values[0] for name, values in self.fields.items()}
         self.first_round = {name: leading_shape(value) for name, value in first.items() if value is not None}
-        self.single_precision = any(_any_single_precision(fields.get(name)) for name in COMPUTED_FIELDS)
+        self.single_precision = any(_any_single_precision(fields[name]) for name in fields.keys() & COMPUTED_FIELDS)
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         step = self.step(layout)
