@@ -13,7 +13,7 @@ Operand: TypeAlias = "Num | int | float | Fraction | NDArray[Any]"  # other than
 
 def everywhere(flags: Any) -> bool:
     """Return `flags.all()`, in a quarter of the time where they are few."""
-    return bool(flags) if flags.ndim == 0 else np.count_nonzero(flags) == flags.size
+    return bool(np.count_nonzero(flags) == flags.size if isinstance(flags, np.ndarray) else flags)
 
 
 class Num(Protocol):

@@ -194,9 +194,8 @@ class Interval:
 
     def log(self, exponent: Any = 0) -> "Interval":
         """log(x·2^exponent). The true value must be positive."""
-        ends = np.array(
-            np.broadcast_arrays(self.lo, self.hi) if np.shape(self.hi) != self.shape else (self.lo, self.hi)
-        )
+        ends = np.empty((2, *np.broadcast(self.lo, self.hi).shape))
+        ends[0], ends[1] = self.lo, self.hi
         is_ordinary = everywhere((ends > 0) & (ends < np.inf))
         found = _log(ends if is_ordinary else np.clip(ends, math.ulp(0.0), sys.float_info.max), exponent)
         error = abs(found) * 2.0**-49
@@ -208,7 +207,7 @@ class Interval:
     def log1p(self) -> "Interval":
         """log(1 + x), which is at most x, and for a positive x at least x − x²/2."""
         found = (self + 1).log()
-        if self.lo.min() > 1e-4:
+        if everywhere(self.lo > 1e-4):
             return found
         least = np.where(self.lo >= 0, (self - self * self / 2).lo, -np.inf)
         return Interval(np.maximum(found.lo, least), np.minimum(found.hi, self.hi))

@@ -80,8 +80,10 @@ class Terms:
     double_bonus = _of(lambda q: 2 * q.radius * q.width)  # 2√β_t√u_t
     net_regret = _of(lambda q: (q.regret - q.slack).maximum(0))  # r̃_t
 
+    _under_root = _of(lambda q: 8 * q.t * q.top_beta)
+
     def _root_bound(self, logarithm: Num) -> Num:
-        return (8 * self.t * self.top_beta * logarithm).sqrt()
+        return (self._under_root * logarithm).sqrt()
 
     potential_bound = _of(lambda q: q.total_slack + q._root_bound(q.total_clipped_u / 2))  # S_t + 2√(t·B_t·Σ min{1, u})
     bare_regret_bound = _of(lambda q: q._root_bound(q.log_ratio))  # The theorem's own, without S_t.

@@ -22,11 +22,11 @@ _HALF_RANGE = 100  # the float bounds cover sizes within 2^± this
 @dataclass(frozen=True)
 class Rebased:
     block: Block
-    restore: Restore = lambda name, found: found  # an enclosure, back in the trace's own coordinates
+    restore: Restore | None = None  # an enclosure, back in the trace's own coordinates
     units: Mapping[str, int] = field(default_factory=dict)  # of a rescaled block: each value's power of two
 
     def writing_to(self, enclosures: Enclosures) -> Enclosures:
-        return enclosures.through(self.restore)
+        return enclosures if self.restore is None else enclosures.through(self.restore)
 
 
 def powers_of_two(exponents: NDArray[np.intp]) -> Objects:

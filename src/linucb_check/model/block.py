@@ -87,7 +87,10 @@ class Block:
         rounds, made_in, stale = np.arange(self.size), changes.rounds - self.start, len(anchors) - self.lanes
 
         # The states of lane k are starts[k]..starts[k+1]−1, the first being its anchor.
-        self.starts = np.cumsum(np.r_[0, np.bincount(changes.lanes, minlength=len(anchors)) + 1])
+        counts = np.bincount(changes.lanes, minlength=len(anchors)) + 1
+        self.starts = np.concatenate([[0], counts.cumsum()])
+        self.lane_of_state: Indices = np.arange(len(anchors)).repeat(counts)
+        self._changing = (counts > 1).nonzero()[0].tolist()
         # Column j is the state of each lane after j rounds. The last is the stale one.
         width = self.size + 2
         states = np.bincount(changes.lanes * width + made_in + 1, minlength=self.lanes * width).reshape(-1, width)
@@ -98,7 +101,7 @@ class Block:
         self.after: Indices = states[self.lane, rounds + 1]  # of the played lane, or of a slate's first
 
         self.batched = bool(stale) or not batch.update.all()
-        refreshes = np.where(np.r_[not stale, batch.update], np.arange(self.size + 1), -1)
+        refreshes = np.where(np.concatenate([[not stale], batch.update]), np.arange(self.size + 1), -1)
         # Entry j: after how many rounds of the block the learner last refreshed, as of j rounds; −1 if before it.
         self.refreshes: Indices = np.maximum.accumulate(refreshes)
 
@@ -197,14 +200,10 @@ class Block:
         return self._states[self.lane, self.refreshes[1:]]
 
     @cached_property
-    def lane_of_state(self) -> Indices:
-        return np.repeat(np.arange(len(self.anchors)), np.diff(self.starts))
-
-    @cached_property
     def theta_star(self) -> Numbers | None:
         """(lanes including stale ones, d)."""
         star = self.settings.theta_star
-        return None if star is None else np.tile(star, (len(self.anchors) // self.lanes, 1))
+        return None if star is None else np.concatenate([star] * (len(self.anchors) // self.lanes))
 
     @cached_property
     def is_long(self) -> bool:
@@ -255,7 +254,7 @@ class Block:
         """Plain float prefix sums of a term for each state, in place, begun afresh in each lane."""
         terms[self.starts[:-1]] = at_anchor
         keeps = self.leading.keeps if fading else None
-        for lane in np.flatnonzero(np.diff(self.starts) > 1).tolist():
+        for lane in self._changing:
             own = slice(self.starts[lane], self.starts[lane + 1])
             if keeps is None:
                 accumulate_in_place(np.add, terms[own])
@@ -298,6 +297,8 @@ def distinct_actions(actions: Numbers) -> Numbers:
 def as_features(batch: Batch, place: str) -> Batch:
     """The actions with the intercept, in one layout in memory, so that no rounding depends on the caller's."""
     shape, distinct = batch.actions.shape, distinct_actions(batch.actions)
+    if place == "none" and distinct.flags.c_contiguous:
+        return batch
     if place != "none":
         distinct = np.insert(distinct, 0 if place == "first" else shape[-1], 1, axis=-1)
     return replace(batch, actions=np.broadcast_to(np.ascontiguousarray(distinct), (*shape[:2], distinct.shape[-1])))

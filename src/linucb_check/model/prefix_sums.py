@@ -92,9 +92,10 @@ def grams(
 
     def pieces() -> Iterator[tuple[Indices, A]]:
         edges = np.searchsorted(states, block.starts)
-        idle = (np.diff(edges) == 1) & (states[edges[:-1] % len(states)] == block.starts[:-1])
+        counts = edges[1:] - edges[:-1]
+        idle = (counts == 1) & (states[edges[:-1] % len(states)] == block.starts[:-1])
         # Among many arms most are not played, so their anchors are taken many at a time.
-        for is_idle, group in groupby(np.flatnonzero(np.diff(edges)).tolist(), idle.tolist().__getitem__):
+        for is_idle, group in groupby(counts.nonzero()[0].tolist(), idle.tolist().__getitem__):
             lanes = list(group)
             for first in range(0, len(lanes), size) if is_idle else ():
                 some = lanes[first : first + size]
