@@ -99,7 +99,7 @@ def test_choices_that_miss_the_best_must_not_be_the_rule(tmp_path):
         chosen = np.where(np.arange(200) % period == 9, 3, run["chosen"])
         report = audit(run | {"chosen": chosen}, logs=())
         assert (report["choice"].verdict, report.choices.tolerated >= 200 // period) == (verdict, True)
-    assert (report["choice"].first_round, "20 miss the best" in report["choice"].message) == (10, True)
+    assert (report["choice"].first_round, "miss the best action" in report["choice"].message) == (10, True)
     assert referee.review(report, tmp_path)[0] == 0
 
 

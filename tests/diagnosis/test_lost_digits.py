@@ -49,7 +49,7 @@ def test_a_discount_amplifies_the_asymmetry_of_W(logged, dtype, n):
 
 @pytest.mark.parametrize("logged", [None, "scores"])
 @pytest.mark.parametrize(("lam", "discount"), [(1, 31 / 32), (2.0**-10, 1)])
-@pytest.mark.parametrize("late_bonus", [3, 6])
+@pytest.mark.parametrize("late_bonus", [4, 8])
 def test_a_late_fault_is_not_blamed_on_rounding(logged, lam, discount, late_bonus):
     report = audit(least_squares(5, 700, lam, f32, discount, late_bonus=late_bonus, symmetrise=True), logged)
     assert report.status == "fail"

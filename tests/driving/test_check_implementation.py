@@ -161,3 +161,14 @@ def test_misuse_is_bad_input(make, options, mentions):
     with pytest.raises(InputError) as caught:
         check_implementation(make, **options)
     assert mentions in str(caught.value)
+
+
+def test_an_error_that_is_only_doubted_does_not_pass(monkeypatch):
+    monkeypatch.setattr("linucb_check.engine.deciding.DOUBT_MARGIN", 1e12)
+
+    class Off(SoundLearner):
+        def state(self, chosen):
+            return {"theta": super().state(chosen)["theta"] * (1 + 1e-7)}
+
+    error = failure(Off, scenarios="plain")
+    assert (error.stage, "logged_theta" in str(error), "cannot be ruled out" in str(error)) == ("theta", True, True)

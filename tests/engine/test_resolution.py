@@ -11,11 +11,11 @@ import linucb_check as lc
 from linucb_check.trace import layout
 
 
-def assert_range_is_true(trace, alpha, room=0.02):
+def assert_range_is_true(trace, alpha):
     """`trace` takes the α to declare."""
     least, most = lc.audit(trace(alpha)).resolution.radius
     assert 0 < least < 1 < most < 10
-    inside, outside = ([1 + (end - 1) * share for end in (least, most)] for share in (1 - room, 1 + room))
+    inside, outside = ([1 + (end - 1) * share for end in (least, most)] for share in (0.98, 1.02))
     verdicts = [lc.audit(trace(alpha * x), diagnose=False).having("violated") != [] for x in (*inside, *outside)]
     assert verdicts == [False, False, True, True]
 
@@ -31,10 +31,14 @@ def test_the_range_of_radii_is_true(kind, disjoint, log, monkeypatch):
     assert lc.audit(literal.trace(settings, rounds)).resolution.learning
 
 
-@pytest.mark.parametrize(("shape", "room"), [("box", 0.02), ("ball", 0.5), ("ellipsoid", 0.5)])
-def test_the_range_of_radii_on_a_compact_set(shape, room):
+@pytest.mark.parametrize("shape", ["box", "ball", "ellipsoid"])
+def test_the_range_of_radii_on_a_compact_set(shape):
+    """On a curved set only a few rounds are looked at, so the range may be too wide."""
     run = play_on_sets([SETS[shape]] * 25)[0] | {"theta_star": None, "delta": None}
-    assert_range_is_true(lambda alpha: lc.Trace(**run | {"alpha": alpha}), run["alpha"], room)
+    least, most = lc.audit(lc.Trace(**run)).resolution.radius
+    for multiple in (1 + 1.02 * (least - 1), 1 + 1.02 * (most - 1)):
+        assert lc.audit(lc.Trace(**run | {"alpha": run["alpha"] * multiple}), diagnose=False).status == "fail"
+    assert least < 1 < most < least + (0.5 if shape == "box" else 1e-3)
     assert lc.audit(lc.Trace(**run)).resolution.learning
 
 

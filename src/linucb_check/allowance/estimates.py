@@ -64,7 +64,7 @@ def _error_of_updating(W: FloatArray, V: FloatArray, updates: FloatArray) -> Flo
 
 
 @dataclass(frozen=True)
-class Wear:
+class RoundingEstimate:
     """Each result includes the margin."""
 
     epsilon: float
@@ -77,9 +77,9 @@ class Wear:
     updating: FloatArray  # the error in V that updating W in place amounts to, over ε
 
     @staticmethod
-    def without_history(
+    def of(
         epsilon: float, V: FloatArray, b: FloatArray, mass: FloatArray, updates: FloatArray, lam: Any = None
-    ) -> "Wear":
+    ) -> "RoundingEstimate":
         """For states whose past is not at hand: their updates are taken to have been alike. `mass` is Σ|X||A|."""
         d, (W, logdet) = V.shape[-1], rough_inverse(V)
         lam = 1 / diagonal(W).max(axis=1) if lam is None else lam
@@ -87,7 +87,7 @@ class Wear:
         first = np.minimum(updates, d) ** 1.5 * diagonal(V).sum(axis=1) / (np.maximum(updates, 1) ** 2 * lam)
         updating = _error_of_updating(W, V, updates) + first[:, None, None] * V
         summing = epsilon * (np.sqrt(d + updates) + updates / 32)
-        return Wear(epsilon, V, W, logdet, b, summing, summing[:, None] * mass, updating)
+        return RoundingEstimate(epsilon, V, W, logdet, b, summing, summing[:, None] * mass, updating)
 
     @cached_property
     def _summed(self) -> FloatArray:
@@ -115,7 +115,7 @@ class Wear:
         return P
 
     @cached_property
-    def pull(self) -> FloatArray:
+    def mean_factor(self) -> FloatArray:
         """⟨θ̂, a⟩ errs by this times √(aᵀPa)."""
         theta = np.vecdot(self.W, self.b[:, None])
         uncancelled = self.b_error / (self.summing[:, None] * diagonal(self.V))
@@ -130,8 +130,8 @@ class Wear:
         """W_ij may be off by the share W_shares_i·W_shares_j."""
         return known(np.sqrt(MARGIN * abs(diagonal(self.P) / diagonal(self.W))))
 
-    def theta_error(self, states: Any, pull: FloatArray) -> FloatArray:
-        return known(MARGIN * pull[:, None] * np.sqrt(abs(diagonal(self.P)))[states])
+    def theta_error(self, states: Any, mean_factor: FloatArray) -> FloatArray:
+        return known(MARGIN * mean_factor[:, None] * np.sqrt(abs(diagonal(self.P)))[states])
 
     @cached_property
     def logdet_error(self) -> FloatArray:
@@ -148,7 +148,7 @@ class Wear:
         return abs(np.vecdot(gains, actions)), abs(np.vecdot(gains @ N, gains) + stored)
 
 
-def score_errors(u: FloatArray, u_error: FloatArray, pull: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The errors of ⟨θ̂, a⟩ and of √(aᵀWa), from `Wear.forms`."""
+def score_errors(u: FloatArray, u_error: FloatArray, mean_factor: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The errors of ⟨θ̂, a⟩ and of √(aᵀWa), from `RoundingEstimate.forms`."""
     root = np.sqrt(u_error)
-    return known(MARGIN * pull * root), known(MARGIN * u_error / (np.sqrt(u) + root))
+    return known(MARGIN * mean_factor * root), known(MARGIN * u_error / (np.sqrt(u) + root))

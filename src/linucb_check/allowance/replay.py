@@ -17,7 +17,7 @@ from linucb_check.allowance.methods import RunningModel, Solution, by_cholesky, 
 from linucb_check.allowance.rule import CAP, EPSILON, MARGIN, known, printing_errors, radius_share, score_size
 from linucb_check.allowance.sizes import Sizes
 from linucb_check.arithmetic.floats import FloatArray, as_num, nearest_floats
-from linucb_check.arithmetic.triangular import _scipy
+from linucb_check.arithmetic.triangular import scipy_linalg
 from linucb_check.model.anchor import Anchor
 from linucb_check.model.block import Block
 from linucb_check.model.changes import refill
@@ -205,7 +205,7 @@ _Samples = list[tuple[list[int], list[_Sample]]]
 
 def _replay(block: Block, models: list[_Model] | None, sizes: Sizes | None = None) -> tuple[_Samples, list[_Model]]:
     models, found = models or [_Model() for _ in range(block.lanes)], []
-    with _scipy() as linalg, np.errstate(all="ignore"):
+    with scipy_linalg() as linalg, np.errstate(all="ignore"):
         sampler = _Sampler(block, sizes or Sizes(block), linalg)
         for lane, model in enumerate(models):
             states, samples = [int(block.starts[lane])] * len(model.samples), model.samples

@@ -23,7 +23,7 @@ def _libraries() -> tuple[Any, Any]:
 
 
 @contextmanager
-def _scipy() -> Iterator[Any]:
+def scipy_linalg() -> Iterator[Any]:
     """On one thread. It brings a BLAS of its own, whose threads would fight numpy's for the cores."""
     linalg, pools = _libraries()
     with SETTINGS_LOCK, pools.limit(limits=1):
@@ -43,7 +43,7 @@ def times(lower: FloatArray, columns: FloatArray, overwrite: bool = False) -> Fl
 def _by_blas(lower: Any, other: Any, overwrite: bool, **how: int) -> Any:
     """BLAS reads column by column, and so sees the transpose of each."""
     found = other if overwrite and other.flags.c_contiguous else np.array(other, order="C")
-    with _scipy() as linalg:
+    with scipy_linalg() as linalg:
         multiply = linalg.blas.dtrmm if found.dtype == np.float64 else linalg.blas.strmm
         for index in np.ndindex(lower.shape[:-2]):
             multiply(1, lower[index].T, found[index].T, overwrite_b=True, **how)
@@ -55,7 +55,7 @@ def inverse(lower: FloatArray) -> FloatArray:
     d = lower.shape[-1]
     if d > _LARGE:
         found = np.array(lower, order="C")
-        with _scipy() as linalg:
+        with scipy_linalg() as linalg:
             for matrix in found:
                 linalg.lapack.dtrtri(matrix.T, overwrite_c=True)
         return found
@@ -83,7 +83,7 @@ def cholesky(matrices: FloatArray) -> FloatArray:
         except np.linalg.LinAlgError:
             return np.full(matrices.shape, np.nan)
     found = np.array(matrices, order="C")
-    with _scipy() as linalg:
+    with scipy_linalg() as linalg:
         for matrix in found:
             if linalg.lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
                 matrix[:] = np.nan

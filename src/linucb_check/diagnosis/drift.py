@@ -39,7 +39,7 @@ def _largest(shares: FloatArray) -> FloatArray:
 
 
 def _sound_shares(q: Quantities, replay: Replay, name: str, size: FloatArray) -> FloatArray:
-    states = q.block.held_after
+    states = q.block.held_after[q.rounds]
     if name in ("choice", "scores"):
         rough = scores.RoughScores(q)
         return rough.rounding(1, replay) / rough.sizes()
@@ -63,25 +63,26 @@ class Drift:
     def _observe(self, audit: BlockAudit) -> None:
         if (outcome := audit.outcomes.get(self._id)) is None:
             return
-        q, sizes, states = audit.q, audit.facts.sizes, audit.block.held_after
+        claim, found = next(iter(outcome.comparisons.items()))
+        q = audit.q if found.rounds is None else Quantities(audit.facts, audit.q.source, audit.q.history, found.rounds)
+        sizes, states, asymmetry = audit.facts.sizes, audit.block.held_after[q.rounds], np.zeros(len(q.index))
         if self._id == "choice":
             size = scores.rough_played_size(q, middle(q.held_radius))
-            errors, asymmetry = q.held_shortfall.bounds().lo / size, np.zeros(len(size))
+            errors = q.held_shortfall.bounds().lo / size
             self._sound_misses += sound_misses(audit)
         else:
-            claim, found = next(iter(outcome.comparisons.items()))
             assert found.size is not None
-            self._name, size = FIELDS[claim.evaluate], found.size.bounds().hi + np.zeros(audit.block.size)
-            errors, asymmetry = middle(found.left) / size, np.zeros(audit.block.size)
+            self._name, size = FIELDS[claim.evaluate], found.size.bounds().hi + np.zeros(len(q.index))
+            errors = middle(found.left) / size
         if self._name == "W":
             W = nearest_floats(q.logged("W")[0])
             asymmetry = _largest(abs(W - W.swapaxes(0, 1)) / size)
         replays = map(audit.facts.replay.of_method, range(len(METHODS)))
         sound = np.array([_largest(_sound_shares(q, replay, self._name, size)) for replay in replays])
-        shrunk = (sizes.V_diagonal(states) / sizes.of_first_state("V")[audit.block.lane].T).max(axis=0)
+        shrunk = (sizes.V_diagonal(states) / sizes.of_first_state("V")[audit.block.lane[q.rounds]].T).max(axis=0)
         amplified = EPSILON[self._dtype] * shrunk / np.exp(sizes.log_kept[states])
         columns = q.index + audit.block.start + 1.0, _largest(errors), sound, amplified, asymmetry
-        self._parts.append(_Errors(*(column[..., outcome.judged] for column in columns)))
+        self._parts.append(_Errors(*(column[..., outcome.judged[q.rounds]] for column in columns)))
 
     @cached_property
     def _errors(self) -> _Errors:

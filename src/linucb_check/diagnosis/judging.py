@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.estimates import LARGE, MARGIN, Wear
+from linucb_check.allowance.estimates import LARGE, RoundingEstimate
 from linucb_check.allowance.rule import (
     CAP,
     EPSILON,
+    MARGIN,
     Tolerance,
     coefficient_size,
     matrix_size,
@@ -203,7 +204,7 @@ class Judge:
             if variant.rule not in ("theorem", "formula"):
                 return np.zeros(len(index))
             needed = needed.repeat(index.shape[1])
-            errors = models.rounding(epsilon, index.ravel(), needed, lambda wear, at, _: wear.logdet_error[at])
+            errors = models.rounding(epsilon, index.ravel(), needed, lambda estimate, at, _: estimate.logdet_error[at])
             return radius_share(epsilon, surprise(variant.delta), errors.reshape(index.shape).sum(axis=1))
 
         def of_scores(epsilon: float, needed: Flags, arms: Flags = offered) -> FloatArray:
@@ -269,14 +270,14 @@ def _size(name: str, true: FloatArray, models: Models, states: Indices) -> Float
 def _rounding(
     name: str, models: Models, states: Indices, size: FloatArray, part: Indices | None, epsilon: float, needed: Flags
 ) -> FloatArray:
-    def measure(wear: Wear, at: Indices, _: Any) -> FloatArray:
+    def measure(estimate: RoundingEstimate, at: Indices, _: Any) -> FloatArray:
         if name == "V":
-            return MARGIN * wear.summing[at, None, None]
+            return MARGIN * estimate.summing[at, None, None]
         if name == "W":
-            return wear.W_shares[at] if part is None else wear.W_shares[at][:, part]
+            return estimate.W_shares[at] if part is None else estimate.W_shares[at][:, part]
         if name == "b":
-            return MARGIN * wear.b_error[at]
-        return wear.theta_error(at, wear.pull[at]) if name == "theta" else wear.logdet_error[at]
+            return MARGIN * estimate.b_error[at]
+        return estimate.theta_error(at, estimate.mean_factor[at]) if name == "theta" else estimate.logdet_error[at]
 
     found = models.rounding(epsilon, states, needed, measure)
     return size * found[:, :, None] * found[:, None] if name == "W" else size * found if name == "V" else found

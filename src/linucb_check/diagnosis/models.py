@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.estimates import Wear, score_errors
+from linucb_check.allowance.estimates import RoundingEstimate, score_errors
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.diagnosis.systems import Lazy, OneAtATime, Stack, Stacked, groups
 from linucb_check.trace.batch import Flags, Indices
@@ -30,7 +30,7 @@ class Models:
     diagonal: FloatArray  # of V
     squares: FloatArray  # ΣA_i²
     reward_norm: FloatArray  # √ΣX²
-    wears: dict[float, Wear] = field(default_factory=dict)  # a cache
+    estimates: dict[float, RoundingEstimate] = field(default_factory=dict)  # a cache
 
     @property
     def is_stacked(self) -> bool:
@@ -71,31 +71,35 @@ class Models:
         return (self.shown if name == "V" else self.used).times(name, states, units)[..., features]
 
     def rounding(
-        self, epsilon: float, states: Indices, needed: Flags, measure: Callable[[Wear, Indices, Any], FloatArray]
+        self,
+        epsilon: float,
+        states: Indices,
+        needed: Flags,
+        measure: Callable[[RoundingEstimate, Indices, Any], FloatArray],
     ) -> FloatArray:
-        """Return `measure(wear, places in it, places in states)` for all the states, or 0 where it is not needed.
+        """Return `measure(estimate, places in it, places in states)` for all the states, or 0 where it is not needed.
 
-        A wear costs O(d³), so large states take that of a later one in their lane.
+        An estimate costs O(d³), so large states take that of a later one in their lane.
         """
         if self.is_stacked:
-            if epsilon not in self.wears:
-                self.wears[epsilon] = self._wear(epsilon, np.arange(len(self.b)))
-            return measure(self.wears[epsilon], states, slice(None))
+            if epsilon not in self.estimates:
+                self.estimates[epsilon] = self._estimate(epsilon, np.arange(len(self.b)))
+            return measure(self.estimates[epsilon], states, slice(None))
         ages = np.log1p(self.updates[states].clip(0)) // np.log(_UPDATES_APART)
         keys = np.where(self.updates[states] > 0, self.lanes[states] + (self.lanes.max() + 1) * ages, -1)
         parts = []
         for _, places in groups(np.where(needed, keys, -2).astype(np.intp)):
             if (places & needed).any():
-                wear = self._wear(epsilon, states[places].max(keepdims=True))
-                parts.append((places, measure(wear, np.zeros(1, np.intp), places)))
+                estimate = self._estimate(epsilon, states[places].max(keepdims=True))
+                parts.append((places, measure(estimate, np.zeros(1, np.intp), places)))
         found = np.zeros((len(states), *parts[0][1].shape[1:]))
         for places, part in parts:
             found[places] = part
         return found
 
-    def _wear(self, epsilon: float, states: Indices) -> Wear:
+    def _estimate(self, epsilon: float, states: Indices) -> RoundingEstimate:
         V, b, mass, updates = (values[states] for values in (self.V, self.b, self.mass, self.updates))
-        return Wear.without_history(epsilon, V, b, mass, updates, self.ridge)
+        return RoundingEstimate.of(epsilon, V, b, mass, updates, self.ridge)
 
 
 @dataclass(frozen=True)
@@ -116,9 +120,9 @@ class Outlook:
         """Return (3, m, K): aᵀWa, and what rounding can do to ⟨θ̂, a⟩ and to √(aᵀWa), at least where it is needed."""
         offers = self.features.reshape(self.index.size, -1, self.features.shape[2])
 
-        def measure(wear: Wear, at: Indices, places: Any) -> FloatArray:
-            u, u_error = wear.forms(at, offers[places])
-            return np.stack([u, *score_errors(u, u_error, wear.pull[at, None])], axis=-1)
+        def measure(estimate: RoundingEstimate, at: Indices, places: Any) -> FloatArray:
+            u, u_error = estimate.forms(at, offers[places])
+            return np.stack([u, *score_errors(u, u_error, estimate.mean_factor[at, None])], axis=-1)
 
         errors = self._errors.setdefault(epsilon, np.full((*offers.shape[:2], 3), np.nan))
         is_new = np.isnan(errors[:, 0, 0]) & (needed.reshape(len(offers), -1).any(axis=1) | self.models.is_stacked)

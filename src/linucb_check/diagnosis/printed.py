@@ -47,9 +47,9 @@ def half_type(values: Numbers) -> str | None:
 
 
 def _halved_field(trace: Run) -> tuple[str, str] | None:
-    """Return a field of 16-bit floats and their type, unless a logged field shows that the code computes in more."""
+    """Return a logged field of 16-bit floats and their type. If nothing is logged, the features are looked at."""
     batch = next(trace.batches())
-    fields = {name: logged.values[logged.present] for name, logged in batch.logged.items()}
+    fields = {name: logged.at(logged.present) for name, logged in batch.logged.items()}
     kinds = {name: half_type(values) for name, values in (fields or {"actions": batch.actions[:_SAMPLE, :10]}).items()}
     return next(((name, kind) for name, kind in kinds.items() if kind), None)
 

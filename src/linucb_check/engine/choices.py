@@ -87,7 +87,9 @@ class Choices:
     def _count_misses(self, audit: BlockAudit, finite: Flags, shortfalls: FloatArray) -> None:
         self._finite += int(np.count_nonzero(finite))
         not_best = finite & (shortfalls > 0)
-        if not self._decisive and audit.ladder.has_balls and self._not_best + np.count_nonzero(not_best) <= _FEW:
+        # What floats cannot see is a tie, unless θ* would then let a run pass whose choices show nothing.
+        may_pass = not self._decisive and audit.block.theta_star is not None
+        if may_pass and audit.ladder.has_balls and self._not_best + np.count_nonzero(not_best) <= _FEW:
             unclear = np.flatnonzero(finite & ~not_best & (audit.q.held_shortfall.bounds().hi > 0))
             if self._finite > _FEW and len(unclear := unclear[::-1][: _LOOKED_AT - self._looked_at][::-1]):
                 not_best[unclear] = audit.quantities(audit.fine.balls, unclear).held_shortfall.bounds().lo > 0

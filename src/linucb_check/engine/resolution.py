@@ -83,14 +83,17 @@ class Resolver:
         block, q = audit.block, audit.q
         radius = middle(q.held_radius) + np.zeros(block.size) if q.settings.radius_rule else np.zeros(block.size)
         if block.start == 0:
-            self._first = _FirstState(block, radius[0])
+            self._first, self._opening = (
+                _FirstState(block, radius[0]),
+                nearest_floats(block.batch.actions[0, q.chosen[0]]),
+            )
         for id in (id for id in audit.outcomes if id.startswith("logged_")):
             for claim, comparison in audit.outcomes[id].comparisons.items():
                 rounds = audit.meeting(audit.checks.all[id].needs + claim.needs)
                 if claim.evaluate in FIELDS and rounds is not None:
                     self._add_logged(audit, FIELDS[claim.evaluate], comparison, rounds, radius)
         if "choice" in audit.outcomes:
-            for offers in _judged_offers(audit, radius):
+            for offers in _judged_offers(audit, radius, self._opening):
                 self._add_choices(offers)
 
     def _narrow(self, least: Any, most: Any) -> None:
@@ -156,7 +159,7 @@ def _actions(block: Block) -> FloatArray:
     return np.broadcast_to(block.offers.floats, block.batch.actions.shape)
 
 
-def _judged_offers(audit: BlockAudit, radius: FloatArray) -> list[_Offers]:
+def _judged_offers(audit: BlockAudit, radius: FloatArray, opening: FloatArray) -> list[_Offers]:
     q, block, outcome, curved = audit.q, audit.block, audit.outcomes["choice"], audit.facts.curved
     shares = (found.tolerance for found in outcome.comparisons.values() if found.tolerance is not None)
     share = reduce(np.maximum, shares, audit.facts.tolerance.floor)
@@ -164,16 +167,18 @@ def _judged_offers(audit: BlockAudit, radius: FloatArray) -> list[_Offers]:
     rivals, widths = block.offers.rivals, middle(q.held[1])
     found = [_Offers(_actions(block), middle(q.held_scores), widths, q.played, rivals, radius, allowed)]
     if curved is not None and len(rounds := np.flatnonzero(curved & outcome.judged)):
-        found.append(
-            _near_the_played(
-                audit, rounds[np.unique(np.geomspace(1, len(rounds), _FEW).astype(int)) - 1], radius, allowed
-            )
-        )
+        rounds = rounds[np.unique(np.geomspace(1, len(rounds), _FEW).astype(int)) - 1]
+        found.append(_near_the_played(audit, rounds, radius, allowed, opening))
     return found
 
 
-def _near_the_played(audit: BlockAudit, rounds: Indices, radius: FloatArray, allowed: FloatArray) -> _Offers:
-    """Stand for a ball or ellipsoid by the played action, and the peaks near it under other multiples of the radius."""
+def _near_the_played(
+    audit: BlockAudit, rounds: Indices, radius: FloatArray, allowed: FloatArray, opening: FloatArray
+) -> _Offers:
+    """Stand for a ball or ellipsoid by the played action, and the peaks near it under other multiples of the radius.
+
+    The `opening` action of the run is among them, and wins a tie, as the choice of a learner that never learns.
+    """
     block, sets = audit.block, audit.facts.geometry.sets
     states, places = np.unique(block.states_before("held", rounds)[0], return_inverse=True)
     grams = rough_grams(block, states)[places]
@@ -183,14 +188,17 @@ def _near_the_played(audit: BlockAudit, rounds: Indices, radius: FloatArray, all
     )
     theta, is_ball = np.vecdot(W, grams[:, -1:, :-1]), sets.are("ball")
     Q = np.array([np.eye(block.d) if is_ball[t] else nearest_floats(sets.data(np.array([t]))[0]) for t in rounds])
-    length = np.sqrt(np.vecdot(played, np.vecdot(rough_inverse(Q)[0], played[:, None])))[:, None, None]
+    ends = np.stack([played, np.broadcast_to(opening, played.shape)], axis=1)
+    length, of_opening = np.split(np.sqrt(np.vecdot(ends @ rough_inverse(Q)[0], ends))[..., None], 2, axis=1)
     actions, radii = played[:, None], radius[rounds, None, None] * _MULTIPLES
     for _ in range(_ASCENTS):  # each step goes to the point of the set that lies furthest along the score's gradient
         gains = actions @ W
         slopes = theta[:, None] + radii * gains / np.sqrt(np.vecdot(gains, actions))[..., None]
         actions = slopes @ Q
         actions *= length / np.sqrt(np.vecdot(actions, slopes))[..., None]
-    actions = np.concatenate([played[:, None], actions], axis=1)
+    actions = np.concatenate(
+        [played[:, None], actions, np.nan_to_num(opening * length / of_opening) * (1 + 1e-12)], axis=1
+    )
     widths = np.sqrt(np.vecdot(actions @ W, actions)).T
     true = np.vecdot(actions, theta[:, None]).T + radius[rounds] * widths
     first = np.zeros((1, len(rounds)), np.intp)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linucb_check.allowance.estimates import Wear
+from linucb_check.allowance.estimates import RoundingEstimate
 from linucb_check.allowance.rule import CAP, EPSILON
 from linucb_check.auditing import audit
 from linucb_check.diagnosis import Case
@@ -70,5 +70,5 @@ class Trial:
         lam = self.script.arguments["lam"]
         V = offers.T @ offers * (rounds / len(offers)) + lam * np.eye(self.scenario.dim)
         nothing, updates = np.zeros((1, len(V))), np.array([rounds], float)
-        wear = Wear.without_history(EPSILON[self.game.dtype], V[None], nothing, nothing, updates, lam)
-        return self.scenario.hard and bool(wear.W_shares.max() ** 2 >= CAP)
+        estimate = RoundingEstimate.of(EPSILON[self.game.dtype], V[None], nothing, nothing, updates, lam)
+        return self.scenario.hard and bool(estimate.W_shares.max() ** 2 >= CAP)

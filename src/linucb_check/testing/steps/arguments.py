@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypedDict
 import numpy as np
 from flint import fmpq
 
-from linucb_check.allowance.one_matrix import MatrixWear
+from linucb_check.allowance.one_matrix import MatrixRounding
 from linucb_check.allowance.rule import EPSILON, Tolerance
 from linucb_check.arithmetic import reals
 from linucb_check.arithmetic.balls import rational
@@ -60,8 +60,8 @@ class Arguments:
         size = min(_bytes(value) for name, value in given.items() if name not in ("n", "d"))
         self.dtype: str = parse_settings({"dtype": precision.get("dtype")}).get("dtype", _DTYPES[size])
         self.rule = Tolerance.of(self.dtype, None if precision.get("rtol") is None else _rtol(precision["rtol"]))
-        self.wear = None if self.rule.is_fixed or self.matrix_name not in given else self._wear()
-        self.tolerance = float(self.rule.share(0 if self.wear is None else self.wear.share))
+        self.estimate = None if self.rule.is_fixed or self.matrix_name not in given else self._estimate()
+        self.tolerance = float(self.rule.share(0 if self.estimate is None else self.estimate.share))
 
     def fail(self, message: str) -> NoReturn:
         raise AssertionError(f"{self.check}: {message}")
@@ -95,15 +95,15 @@ class Arguments:
             self.fail(f"{name} is negative{' in some round' * (name == 'u')}, which it never is in the proof.")
 
     def units(self) -> FloatArray:
-        return (self.wear or self._wear()).units if self.tolerance else np.ones(1)
+        return (self.estimate or self._estimate()).units if self.tolerance else np.ones(1)
 
-    def _wear(self) -> MatrixWear:
+    def _estimate(self) -> MatrixRounding:
         V, action, lam = (
             None if name not in self.numbers else _roughly(self.numbers[name])
             for name in (self.matrix_name, "action", "lam")
         )
         assert V is not None
-        return MatrixWear(EPSILON[self.dtype], V, action, lam)
+        return MatrixRounding(EPSILON[self.dtype], V, action, lam)
 
 
 def _roughly(numbers: Numbers) -> FloatArray:

@@ -26,7 +26,7 @@ def own_pivots(q: Given) -> Comparison:
 
 def inverse(q: Given) -> Comparison:
     """W·V and I"""
-    share = q.values.rule.share(0 if q.values.wear is None else q.values.wear.residual)
+    share = q.values.rule.share(0 if q.values.estimate is None else q.values.estimate.residual)
     return _near(q["W"] @ q["V"], q.lift(np.eye(q.d)), q.lift(share), q.lift(q.values.units()))
 
 
@@ -49,6 +49,6 @@ def positive_determinant(q: Given) -> Comparison:
 def det_ratio(q: Given) -> Comparison:
     """det and det_prev·(1 + u_t)"""
     share = q.tolerance
-    if (wear := q.values.wear) is not None:  # an update that rounding does not hide must show
-        share = (q.u * q.tolerance + wear.step).maximum(q.u / 2).minimum(q.tolerance)
+    if (estimate := q.values.estimate) is not None:  # an update that rounding does not hide must show
+        share = (q.u * q.tolerance + estimate.step).maximum(q.u / 2).minimum(q.tolerance)
     return _near(q["det"], q["det_prev"] * (1 + q.u), share)

@@ -640,8 +640,8 @@ class Audit:
                 self.found["choice"].setdefault("open" if truth else "undecided", [first, 0])
         counts = {"judged": self.verdict("choice")["rounds_judged"], "decisive": self.verdict("~")["rounds_failing"]}
         said, misses = report["checks"]["choice"], self.not_maximal  # nor may they be the rule, if sound code's are not
-        is_rule = said["verdict"] == "undecided" and 20 * len(misses) > counts["judged"]
-        if misses[5:] and (is_rule or not counts["decisive"]):
+        is_rule = said["verdict"] == "undecided" and (20 * len(misses) > counts["judged"] or not counts["decisive"])
+        if misses[5:] and (is_rule or (self.star and not counts["decisive"])):
             self.found["choice"]["undecided"] = [said["first_round"] if said["first_round"] in misses else misses[0], 0]
         left = {name: x["open"][0] for name, x in self.found.items() if "open" in x and name not in self.ruled_out}
         yield OPEN if left else HOLDS, f"an equality, or numbers too close to part, in these first rounds: {left}"
