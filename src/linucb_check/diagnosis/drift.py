@@ -19,7 +19,7 @@ from linucb_check.engine.deciding import BlockAudit
 
 _FURTHER = 10  # rounds past the first wrong one: two programs do not have their worst errors in the same round
 _MOST, _LEAST = 16, 1 / 64  # a log's error, as a multiple of that of a method that it is like
-_MOST_SHORTFALL = 2  # likewise. It is seldom as large as the errors of the two scores that meet in it
+_MOST_SHORTFALL = 1.25  # likewise. It is seldom as large as the errors of the two scores that meet in it
 _GROSS = 0.1  # an error this large looks like any other fault
 _IN_MEMORY = 20_000  # rounds
 

@@ -576,8 +576,8 @@ class Audit:
             return self.within(name, real(max(x := Fraction(*logged) / arm.D, 1 / x) - 1), one, *self.given[name])
         if name in ("logdet", "radius", "beta"):
             true = real(arm.D).log() if name == "logdet" else radius * radius if name == "beta" else radius
-            size, base = (abs(true).max(one), one) if name == "logdet" else (true, true)
-            return self.within(name, abs(real(*logged) - true), size, *self.given[name], base if floor < cap else size)
+            size, base = (abs(true).max(one), one if floor < cap else None) if name == "logdet" else (true, None)
+            return self.within(name, abs(real(*logged) - true), size, self.given[name][0], base)
         numbers = {"V": flat(arm.V), "b": arm.b, "W": [x * arm.scale for x in flat(arm.W)], "theta": arm.theta}[name]
         bottom, (tops, scale) = arm.scale if name in ("V", "b") else arm.det, whole(logged)
         errors = [real(x * bottom - y * scale, bottom * scale) for x, y in zip(tops, numbers, strict=True)]
