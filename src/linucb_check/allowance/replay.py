@@ -27,6 +27,7 @@ from linucb_check.trace.batch import Indices
 METHODS = ("Sherman–Morrison", "recursive least squares", "an inverse", "a pseudo-inverse", "a refit by Cholesky")
 _NEIGHBOURS = 2  # samples on each side of a state
 _MANY_FEATURES = 64  # past which a sample costs as much as hundreds of updates
+_MANY_ARMS = 16  # past which each arm has few updates in a block
 _OFFERS = 256  # about so many actions are scored at a sample
 _LEAP = 4  # an update whose u is above this, and far above its neighbours', is sampled
 
@@ -50,9 +51,12 @@ class _Model:
     sampled_at: int = 0  # the number of changes at the last of them
 
 
-def _gap(changes: int, d: int) -> int:
-    """Return the number of changes from a sample to the next."""
-    return max(1, changes // 4) if d <= _MANY_FEATURES else max(1, changes // 2, min(3 * changes, d // 8))
+def _gaps(changes: int, block: Block) -> tuple[int, int]:
+    """Return the number of changes from a sample to the next, and the least for which a block's end is sampled."""
+    if block.d > _MANY_FEATURES:
+        gap = max(1, changes // 2, min(3 * changes, block.d // 8))
+        return gap, min(gap // 4, block.d)
+    return (max(1, changes), min(changes // 2, 64)) if block.lanes > _MANY_ARMS else (max(1, changes // 4), 0)
 
 
 def _unprinted(values: FloatArray, digits: int | None) -> FloatArray:
@@ -95,14 +99,12 @@ class _Sampler:
             model.running, W = RunningModel(gram[:-1, :-1], gram[-1, :-1], true, self._dtype), true.W
             model.first = None if block.settings.window is None else gram
         while model.running is not None and state < last:
-            gap = _gap(model.sampled_at, block.d)
+            gap, least = _gaps(model.sampled_at, block)
             stop = min(last, state + max(1, model.sampled_at + gap - int(counts[state])))
             leap = self._leap(self._solved(gram).W if W is None else W, state, stop)
             model.running.go_through(self._linalg, self._seen[state + 1 : (leap or stop) + 1], self._refill)
             gram, earlier, state = self._gram(model, gram, state, leap or stop), state, leap or stop
-            # The end of a block is sampled early, unless that would be much of the work.
-            least = min(gap // 4, block.d) if block.d > _MANY_FEATURES and not leap else 0
-            if counts[state] - model.sampled_at >= least:
+            if leap or counts[state] - model.sampled_at >= least:
                 true = self._solved(gram)
                 W, model.sampled_at = true.W, int(counts[state])
                 yield state, self._sample(lane, earlier, state, model.running, gram, true)
