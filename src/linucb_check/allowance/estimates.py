@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.rule import CAP, MARGIN, known
+from linucb_check.allowance.rule import CAP, known
 from linucb_check.arithmetic import triangular
 from linucb_check.arithmetic.floats import FloatArray
 
+MARGIN = 8  # the terms below are typical errors, and this many times that is allowed
 LARGE = 32  # features, past which the O(d³) of an estimate counts
 
 

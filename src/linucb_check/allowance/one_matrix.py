@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from linucb_check.allowance.estimates import RoundingEstimate, diagonal
-from linucb_check.allowance.rule import MARGIN, known
+from linucb_check.allowance.estimates import MARGIN, RoundingEstimate, diagonal
+from linucb_check.allowance.rule import known
 from linucb_check.arithmetic.floats import FloatArray
 
 _UPDATES = 100.0  # the values do not say how long the run was, so this many updates' rounding is allowed for

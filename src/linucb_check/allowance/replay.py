@@ -121,7 +121,14 @@ class _Sampler:
         return self._first_samples[anchor]
 
     def _leap(self, W: Any, state: int, stop: int) -> int | None:
-        """Return the state, if any, in which one update far outweighs the others. Its errors may be gone by `stop`."""
+        """Return a state, if any, whose errors may be gone by `stop`.
+
+        That is where a window runs nearly empty, or where one update far outweighs the others.
+        """
+        if self._block.settings.window is not None:
+            held = self._block.updates_held[state : stop + 1]
+            if held.min() < min(held[0], held[-1], 2 * self._block.d):
+                return state + len(held) - 1 - int(held[::-1].argmin())
         changes = self._changes[state + 1 : stop + 1]
         gains = np.vecdot(changes.rows[:, :-1] @ W, changes.rows[:, :-1]) * changes.factors("weights")
         place = int(gains.argmax())

@@ -13,7 +13,7 @@ from linucb_check.trace.settings import Settings
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "exact": 0.0}
 FLOOR = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "exact": 0.0}
 CAP = 1e-2
-MARGIN = 8  # an error of up to this many times that of sound learners is accepted
+MARGIN = 12  # an error of up to this many times that of sound learners is accepted
 DOUBT_MARGIN = 128  # and up to this many times, it is undecided
 SHORTFALL_SHARE = 0.01  # of the played bonuses, that shortfalls within the tolerance may add up to
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from linucb_check.allowance.estimates import LARGE, RoundingEstimate
+from linucb_check.allowance.estimates import LARGE, MARGIN, RoundingEstimate
 from linucb_check.allowance.rule import (
     CAP,
     EPSILON,
-    MARGIN,
     Tolerance,
     coefficient_size,
     matrix_size,
