@@ -22,7 +22,7 @@ KINDS |= {"window": {"window": 30}, "fading": {"discount": 0.99, "discount_lam":
 def with_rows(monkeypatch, change):
     sound = Stretches.__init__
     monkeypatch.setattr(
-        Stretches, "__init__", lambda self, V, e, x, n: sound(self, V, e, x._replace(rows=change(x.rows)), n)
+        Stretches, "__init__", lambda self, V, e, x, *how: sound(self, V, e, x._replace(rows=change(x.rows)), *how)
     )
 
 
@@ -79,7 +79,7 @@ def errors(run, id):
     """The bound that one bordered pass gives for that identity in each state."""
     (block,) = blocks(run)
     with np.errstate(all="ignore"):
-        return getattr(lemmas, id)(bordered(block, efforts.PLAIN)[1].eliminated())
+        return getattr(lemmas, id)(bordered(block, efforts.Effort())[1].eliminated())
 
 
 @pytest.mark.parametrize("kind", KINDS)

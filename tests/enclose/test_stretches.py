@@ -9,10 +9,12 @@ from kinds.test_containment_by_kind import numbers
 import linucb_check as lc
 from linucb_check.arithmetic import preconditioner, triangular
 from linucb_check.enclose import in_stretches
-from linucb_check.enclose.efforts import ACCURATE, ONE_BY_ONE, PLAIN, SCREENED
+from linucb_check.enclose.efforts import Effort
 from linucb_check.enclose.enclosures import Enclosures
 from linucb_check.model.block import blocks
 
+SCREENED, PLAIN = Effort(), Effort(is_sharp=True)
+ACCURATE, ONE_BY_ONE = Effort(1, is_sharp=True), Effort(2, np.inf, is_sharp=True)
 efforts = pytest.mark.parametrize("effort", [PLAIN, ACCURATE, ONE_BY_ONE], ids=["plain", "accurate", "one by one"])
 
 

@@ -47,9 +47,11 @@ class Border(NamedTuple):
 class Stretches:
     """Position t of a stretch is the state after t of its rows. The results hold where `certified`."""
 
-    def __init__(self, first: FloatArray | Pair, errors: FloatArray, changes: Border, splits: int = 1) -> None:
+    def __init__(
+        self, first: FloatArray | Pair, errors: FloatArray, changes: Border, splits: int, is_sharp: bool
+    ) -> None:
         """Take the first Gram matrices, with entry (i, j) within √(errors_i·errors_j), and the changes after them."""
-        rows, weights, keeps = changes
+        (rows, weights, keeps), self._is_sharp = changes, is_sharp and splits > 0
         # A state is `_faded` times a sum in which later rows weigh that much more. Nothing else knows of discounts.
         self._faded: FloatArray = np.ones((1, 1))
         of_fading = 0.0
@@ -69,14 +71,16 @@ class Stretches:
         first_x = np.sqrt(np.maximum(diagonal[:, -1] + errors[:, -1], errors[:, -1] / eta))[:, None]
         self._eta, self._first_x, self.x = eta[:, None], first_x, np.hypot(first_x, self._y_norm)
         self._last_roots = np.sqrt(diagonal[:, :-1] + np.einsum("sti,sti->si", rows[..., :-1], rows[..., :-1]))
-        self.preconditioner = Preconditioner(first[:, :-1, :-1], eta, splits)
+        self.preconditioner = Preconditioner(first[:, :-1, :-1], eta, splits, is_sharp)
         self._border(*self.preconditioner.times(rows[..., :-1]))
         first_error = self.preconditioner.omega[:, None]
-        self.omega = SAFETY * self._sigma * (first_error + 2 * self._delta) + of_fading
+        of_first = np.minimum(self._sigma, 1 + self._G_norm**2) * first_error
+        self.omega = SAFETY * (of_first + 2 * self._sigma * self._delta) + of_fading
         self.inverse_error = SAFETY * (self.omega + self._mu)
         self.det_error = SAFETY * (
             self.preconditioner.trace_error[:, None]
-            + self._G_norm * (first_error * self._G_norm + 2 * self._sigma * self._delta + 2 * self._nu)
+            + np.minimum(first_error * self._G_norm**2, self.preconditioner.frobenius_error[:, None] * self._GG_norm)
+            + 2 * self._G_norm * (self._sigma * self._delta + self._nu)
             + self._border_trace_error
             + self._mu**2
             + (self._d + 1) * (self.omega**2 + of_fading)
@@ -97,6 +101,7 @@ class Stretches:
         G = self._G = triangular.times(X, Z)
         residual, of_G, self._X_sizes = self._signed(X.mT).mT @ X.mT, G @ G.mT, abs(X)
         self._G_norm, self._sigma = np.sqrt(_prefix_sums(diagonals(of_G))), self._amplification()
+        self._GG_norm = _prefix_norms(of_G) + gamma(self._d) * self._G_norm**2
         residual += of_G
         diagonals(residual)[:] -= signs
         self._nu = SAFETY * gamma(self._positions + 1) * _prefix_norms(apply(self._X_sizes, lengths))
@@ -130,7 +135,7 @@ class Stretches:
 
     def _solve(self, b: FloatArray, y: FloatArray) -> tuple[FloatArray, ...]:
         """Return φ_0 ≈ R·b; h ≈ X·(y − Z·φ_0); the error of h; and that which R's products put into p."""
-        first, first_error = self.preconditioner.times(b[:, None])
+        first, first_error = self.preconditioner.times(b[:, None], self._is_sharp)
         first, y_norm = first[:, 0], _prefix_norms(y)
         left = y - apply(self._Z, first)
         h = apply(self._X, left)

@@ -36,13 +36,16 @@ def apply(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
 class Preconditioner:
     """The factor is `R`·diag(`scale`), where the scale is the powers of two that bring V's diagonal near 1.
 
-    `omega` bounds the spectral norm of E = R·V·Rᵀ − I, and `trace_error` its trace. A product `times(a)` is within
-    `rounding`·`norm`·‖scale·a‖ of the true one.
+    `omega` bounds the spectral norm of E = R·V·Rᵀ − I, `frobenius_error` its Frobenius norm and `trace_error` its
+    trace. A product `times(a)` is within `rounding`·`norm`·‖scale·a‖ of the true one.
     """
 
-    def __init__(self, V: FloatArray | Pair, eta: FloatArray, splits: int = 1) -> None:
-        """Each entry of V is within `eta` of its size (G). Given pairs, it splits its products so many times."""
-        self._splits = splits
+    def __init__(self, V: FloatArray | Pair, eta: FloatArray, splits: int = 0, is_sharp: bool = False) -> None:
+        """Each entry of V is within `eta` of its size (G). Given pairs, it splits its products so many times.
+
+        If it `is_sharp`, it spends further products on errors that would matter beside float64's tolerance.
+        """
+        self._splits, negligible = splits, _NEGLIGIBLE * (1 if is_sharp else 1000)
         rough = V.hi if isinstance(V, Pair) else V
         d, self.roots = rough.shape[-1], np.sqrt(diagonals(rough))
         self.scale = np.ldexp(1.0, -np.frexp(self.roots * 0.5**0.5)[1])
@@ -52,7 +55,7 @@ class Preconditioner:
             diagonals(shifted)[:] *= 1 + gamma(4 * d) * (splits > 1)
             self.R = triangular.inverse_factor(shifted) / self.scale[:, None]
             near_identity, size = self.transformed(V)
-            if (norms(near_identity - np.eye(d)) > _NEGLIGIBLE).any():  # one step of refinement
+            if (norms(near_identity - np.eye(d)) > negligible).any():  # one step of refinement
                 self.R = triangular.times(triangular.inverse_factor(near_identity), self.R)
                 near_identity, size = self.transformed(V)
         else:
@@ -65,16 +68,18 @@ class Preconditioner:
         self.amplification = norms(apply(sizes, self.roots * self.scale))  # ‖|R|s‖
         if isinstance(V, Pair):
             unseen = 2 * split_error(d, splits) * frobenius**2 * size + gamma(2) * d**0.5
-            unseen_in_trace = unseen * d**0.5
+            in_frobenius, in_trace = unseen, unseen * d**0.5
         else:
             row_sums = apply(sizes, self.scale * apply(abs(V), self.scale * column_sums))
-            unseen, unseen_in_trace = gamma(2 * d + 2) * row_sums.max(axis=1), gamma(2 * d + 2) * self.amplification**2
+            unseen = gamma(2 * d + 2) * row_sums.max(axis=1)
+            in_frobenius = in_trace = gamma(2 * d + 2) * self.amplification**2
         of_gram = eta * self.amplification**2
-        self.omega = SAFETY * (norms(near_identity) + of_gram + unseen)
-        self.trace_error = SAFETY * (abs(diagonals(near_identity)).sum(axis=1) + of_gram + unseen_in_trace)
+        self.omega, self.frobenius_error = SAFETY * (norms(near_identity) + of_gram + [unseen, in_frobenius])
+        self.trace_error = SAFETY * (abs(diagonals(near_identity)).sum(axis=1) + of_gram + in_trace)
         self.norm = np.minimum(frobenius, np.sqrt(apply(sizes, ones).max(axis=1) * column_sums.max(axis=1)))  # of |R|
-        self.splits_images = isinstance(V, Pair) and (splits > 1 or bool(gamma(d) * self.norm.max() > 5 * _NEGLIGIBLE))
-        self.rounding = SAFETY * (gamma(6) + d**0.5 * split_error(d) if self.splits_images else gamma(d + 5))
+        is_needed = (is_sharp and splits > 1) or gamma(d) * self.norm.max() > 5 * negligible
+        self.splits_images = isinstance(V, Pair) and bool(is_needed)
+        self.rounding = _rounding(d, self.splits_images)
 
     def transformed(self, V: Pair, which: Any = slice(None)) -> tuple[FloatArray, FloatArray]:
         """Return R·V·Rᵀ for those of the factors, and the norm of each scaled V."""
@@ -84,15 +89,20 @@ class Preconditioner:
         found = split_product(Pair(half.hi.mT.copy(), half.lo.mT.copy()), R, self._splits, triangular.times_transpose)
         return found.hi, norms(scaled.hi)
 
-    def times(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def times(self, rows: FloatArray, splits: bool = False) -> tuple[FloatArray, FloatArray]:
         """Return the images of the rows (matrices, n, d), and the bound on the error of each."""
-        images, lengths = preconditioned(rows, self.R, self.scale[:, None], self.splits_images)
-        return images, (self.rounding * self.norm)[:, None] * np.sqrt(lengths)
+        splits = splits or self.splits_images
+        images, lengths = preconditioned(rows, self.R, self.scale[:, None], splits)
+        return images, (_rounding(rows.shape[-1], splits) * self.norm)[:, None] * np.sqrt(lengths)
 
     @property
     def diagonal(self) -> FloatArray:
         """The diagonal of the whole factor, whose product is about 1/√det V."""
         return diagonals(self.R) * self.scale
+
+
+def _rounding(d: int, splits: bool) -> float:
+    return SAFETY * (gamma(6) + d**0.5 * split_error(d) if splits else gamma(d + 5))
 
 
 def preconditioned(rows: FloatArray, R: Any, scale: Any, splits: bool) -> tuple[Any, Any]:

@@ -301,6 +301,7 @@ class Quantities(Terms):
 
     slack = _of(lambda q: q._if_accepted("choice", q.shortfall))  # s_t
     width = _of(lambda q: q.over_played(q._fresh[1]))  # √u_t
+    round_certificate = _of(lambda q: q.shortfall + q.double_bonus)
 
     # What needs θ*
 
@@ -359,7 +360,7 @@ class Quantities(Terms):
     total_slack = _running(lambda q: q.slack)
     potential = _running(lambda q: q._clipped_gain())
     total_clipped_u = _running(lambda q: q.clipped_u)
-    regret_certificate = _running(lambda q: q.shortfall + q.double_bonus)
+    regret_certificate = _running(lambda q: q.round_certificate)
 
     def keep_up(self) -> None:
         """Read the running quantities that only a later round, of another kind, may come to need."""

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.enclose.identities import ACCEPTED_ERROR
 from linucb_check.model.block import Block
 from linucb_check.model.changes import refill
@@ -26,17 +27,17 @@ class Effort:
 
     splits: int = 0  # of the products that make the first states and their residuals. Each gains some 20 bits
     shorter: float = 1  # stretches, by this factor, since large updates make a long one cancel
-    screens: bool = False
+    is_sharp: bool = False  # it aims at float64's tolerance, and not only at the identities. Else it may screen
 
     def length(self, d: int) -> float:
         """Return the most states that a stretch may have."""
         return max(1, min(max(d - 16, _LENGTHS[0]), _LENGTHS[1]) / self.shorter)
 
 
-SCREENED, PLAIN, ACCURATE, ONE_BY_ONE = Effort(screens=True), Effort(), Effort(1), Effort(2, math.inf)
-_SHORT = [Effort(splits, 12) for splits in (0, 1, 2)]
-TO_CERTIFY = (SCREENED, ACCURATE, Effort(2), *_SHORT, Effort(1, math.inf), ONE_BY_ONE)
-_TO_NARROW = (PLAIN, ACCURATE, *_SHORT[1:], ONE_BY_ONE)
+_CHEAPEST_FIRST = [(0, 1), (1, 1), (2, 1), (0, 12), (1, 12), (2, 12), (1, math.inf), (2, math.inf)]
+_TO_CERTIFY = {is_sharp: [Effort(*how, is_sharp) for how in _CHEAPEST_FIRST] for is_sharp in (False, True)}
+_TO_NARROW = [Effort(*how, True) for how in ((0, 1), (1, 1), (2, 1), (1, 12), (2, 12), (2, math.inf))]
+_MOST_SPLITS = 2
 
 
 def restarts(block: Block) -> Flags:
@@ -60,23 +61,19 @@ class Efforts:
         logs = block.batch.logged.keys() & {"scores", "theta", "W", "det", "logdet"}
         is_demanding = bool(logs) and block.settings.dtype != "float32" and block.d >= _LEAST_TO_SPLIT
         self._splits = np.full(block.size, int(is_demanding or not self.come_first))  # the fewest that each round needs
+        self._is_first_state_worse = np.zeros(block.size, bool)
         self._tried: dict[Effort, Flags] = {}
-        # A plain pass leaves room for the errors of a first state in each lane to add up in a value.
-        self._plain_limit = ACCEPTED_ERROR / (2 if block.settings.initial_V is None else 2 * block.lanes)
+        self.to_certify = _TO_CERTIFY[is_demanding]
 
     @property
     def to_narrow(self) -> Sequence[Effort]:
         """Those for rounds that are certified, but too wide for a check."""
         return _TO_NARROW if self.come_first or self._tried else ()
 
-    def limit(self, effort: Effort) -> float:
-        """Return the largest error of an identity with which that effort settles a round."""
-        return ACCEPTED_ERROR if effort.splits else self._plain_limit
-
     def may_certify(self, effort: Effort, rounds: Indices) -> Flags:
         """Return which of the open rounds that effort may settle, if it costs less than Gauss–Jordan would."""
         needed = self._splits[rounds]
-        is_further = effort == ONE_BY_ONE or (effort.shorter > 1 and effort.splits < 2)
+        is_further = effort.shorter == math.inf or (effort.shorter > 1 and effort.splits < _MOST_SPLITS)
         wanted = needed <= effort.splits if is_further else needed == effort.splits
         if self.come_first and not self._tried:
             return wanted
@@ -86,14 +83,21 @@ class Efforts:
         return wanted & (saved > _PASS + _STRETCH * stretches)
 
     def may_narrow(self, effort: Effort, rounds: Indices) -> Flags:
-        return (self._splits[rounds] <= effort.splits) & ~self._tried.get(effort, np.zeros(self._size, bool))[rounds]
+        """Return which of the rounds that effort may narrow."""
+        wanted = (self._splits[rounds] <= effort.splits) & ~self._tried.get(effort, np.zeros(self._size, bool))[rounds]
+        if (effort.splits, effort.shorter > 1) in ((2, False), (1, True)):  # each mends one of two causes
+            wanted &= self._is_first_state_worse[rounds] == (effort.splits == 2)
+        return wanted
 
-    def note(self, effort: Effort, rounds: Indices, is_screened: bool, is_ill_conditioned: Flags) -> None:
-        """Take in a pass over those rounds, and in which of them a stretch's first state was the trouble."""
-        spent = PLAIN if effort.screens and not is_screened else effort
+    def note(
+        self, effort: Effort, rounds: Indices, is_screened: bool, of_first: FloatArray, of_rows: FloatArray
+    ) -> None:
+        """Take in a pass over those rounds, with the errors that come from their first states and from their rows."""
+        spent = effort if effort.splits or is_screened else replace(effort, is_sharp=True)
         self._tried.setdefault(spent, np.zeros(self._size, bool))[rounds] = True
-        ill = rounds[is_ill_conditioned]
-        self._splits[ill] = np.maximum(self._splits[ill], effort.splits + 1)
+        ill_conditioned = rounds[~(of_first <= ACCEPTED_ERROR / 8)]
+        self._splits[ill_conditioned] = np.maximum(self._splits[ill_conditioned], effort.splits + 1)
+        self._is_first_state_worse[rounds] = of_first > 30 * of_rows
 
     def give_up(self) -> None:
-        self._splits[:] = ONE_BY_ONE.splits + 1
+        self._splits[:] = _MOST_SPLITS + 1

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linucb_check.arithmetic.floats import FloatArray
-from linucb_check.enclose.efforts import TO_CERTIFY, Effort, Efforts
+from linucb_check.enclose.efforts import Effort, Efforts
 from linucb_check.enclose.enclosures import Enclosures, freshnesses, matrix_states, state_names, states_used
 from linucb_check.enclose.identities import ACCEPTED_ERROR, Eliminated
 from linucb_check.enclose.in_batch import InBatch
@@ -90,7 +90,9 @@ class Enclosed:
         every, steps = np.arange(block.size), [partial(self._in_batch, rung, fine) for rung in ladder.batched]
         if self._efforts is not None:
             place = 0 if self._efforts.come_first else 1
-            steps[place:place] = [partial(self._in_stretches, self._efforts, effort, fine) for effort in TO_CERTIFY]
+            steps[place:place] = [
+                partial(self._in_stretches, self._efforts, effort, fine) for effort in self._efforts.to_certify
+            ]
         steps += [partial(self._in_balls, fine)] * ladder.has_balls
         with np.errstate(all="ignore"):
             np.setbufsize(_BUFFER)
@@ -128,19 +130,19 @@ class Enclosed:
         wanted = (efforts.may_narrow if narrowing else efforts.may_certify)(effort, open_rounds)
         if not len(rounds := open_rounds[wanted]):
             return wanted
-        block, limit = fine.rescaled.block, efforts.limit(effort)
+        block = fine.rescaled.block
         if effort.length(block.d) == 1:
             say_why(block, rounds, "a factorisation each: their updates are large beside V, or a check is close")
         elif len(rounds) == block.size and block.leading.keeps is not None and refill(block.settings):
             say_why(block, rounds, "a factorisation after each discount, since it keeps λI")
         stretches = InStretches(block, rounds, effort, holds_last=not self.is_eliminated[-1])
         stretches.narrow(fine.rescaled.writing_to(self.enclosures))
-        efforts.note(effort, rounds, stretches.is_screened, stretches.ill_conditioned_rounds(limit / 4))
+        efforts.note(effort, rounds, stretches.is_screened, *stretches.errors_by_source)
         if stretches.is_contradicted:  # no later pass can be trusted either
             efforts.give_up()
         self.is_eliminated[-1] |= stretches.has_eliminated
         valid = stretches.certified_rounds & ((rounds < block.size - 1) | self.is_eliminated[-1])
-        wanted[wanted] = self._record(stretches.eliminated(), block, rounds, valid) <= limit
+        wanted[wanted] = self._record(stretches.eliminated(), block, rounds, valid) <= ACCEPTED_ERROR
         return wanted
 
     def _in_batch(self, rung: BatchedRung, fine: FineValues, rounds: Indices) -> Flags:

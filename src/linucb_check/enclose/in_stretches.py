@@ -44,12 +44,12 @@ class InStretches:
         self._block, self._rounds, self._effort, count = block, rounds, effort, len(block.rows)
         self._made, self._continues = block.made_by(rounds), np.append(~restarts(block), False)
         self._firsts, self._stops = self._cover()
-        self.is_screened = effort.screens and can_screen(block, len(self._firsts))
+        self.is_screened = not effort.is_sharp and can_screen(block, len(self._firsts))
         self._queries = {freshness: StretchQueries(block, freshness) for freshness in freshnesses(block)}
         self._log_ratios, self._squared_errors = Interval.unknown((count,)), Interval.unknown((count,))
         self._logged: list[tuple[StateValue, Indices, Interval]] = []
         self._is_covered, self._certified = np.zeros((2, count), bool)
-        self._first_errors = np.zeros(count)
+        self._first_errors, self._row_errors = np.zeros((2, count))
         self._factors = np.full((2, ERROR_FACTORS, count), np.nan)
         self._inverse_error, self._fresh_log_ratios, self._fresh_errors = np.full((3, count), np.nan)
         self._next_forms = np.full((4, count), np.nan)  # of the update that leads on from each state
@@ -99,6 +99,7 @@ class InStretches:
                     np.array(errors),
                     Border(border.rows, border.weights, border.keeps),
                     self._effort.splits,
+                    self._effort.is_sharp,
                 )
                 idle = {anchors: stretches} if is_idle else idle
             yield idle[anchors] if is_idle else stretches, first, stop, found
@@ -138,6 +139,7 @@ class InStretches:
         self._certified[states] = (stretches.certified & np.isfinite(factors[..., -1]).all(axis=0))[own] & is_covered
         self._is_covered[states], self._inverse_error[states] = True, stretches.inverse_error[at]
         self._first_errors[states] = np.maximum(stretches.det_error, stretches.omega)[own, 0]
+        self._row_errors[states] = (stretches.omega - stretches.omega[:, :1])[at]
         self._keep_logged(stretches, firsts, stops, grams)
         self._hold_against_fresh_eliminations(stretches, firsts, stops, grams)
         singles = stretches.error_factors(single=True) if self.is_screened else None
@@ -266,9 +268,14 @@ class InStretches:
         block, certified = self._block, self._certified & (not self.is_contradicted)
         return block.rounds_within(certified, self._rounds) & block.offers.covered[self._rounds]
 
-    def ill_conditioned_rounds(self, limit: float) -> Flags:
-        """Return the rounds in which a stretch's first state has a larger error, so that a shorter one cannot help."""
-        return ~self._block.rounds_within(self._first_errors <= limit, self._rounds)
+    @property
+    def errors_by_source(self) -> tuple[FloatArray, FloatArray]:
+        """In each round, the largest relative error of its stretches' first states, and that which their rows add."""
+        block, rounds = self._block, self._rounds
+        states = np.vstack(
+            [block.states_before("held", rounds), block.states_before("fresh", rounds), block.after[rounds]]
+        )
+        return self._first_errors[states].max(axis=0), self._row_errors[states].max(axis=0)
 
     def narrow(self, enclosures: Enclosures) -> None:
         if self.is_contradicted:

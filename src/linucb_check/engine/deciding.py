@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -67,13 +67,16 @@ class BlockAudit:
         self._every.flags.writeable = self._none.flags.writeable = False  # since they are shared
         self.outcomes: dict[str, Ruling] = {}
         self.settled = Counter[str]()  # by check: the rounds whose sides agree, and which a known inequality orders
+        if self.block.start == 0 and facts.kind.initial_V:
+            climb(enclosed.narrowings(fine), np.flatnonzero(self._is_first_state_wide()), self._narrow_first_state)
         for check in checks.in_order:
             if (outcome := self._decide(check)) is not None:
                 self.outcomes[check.id] = outcome
                 if check.is_remembered:
                     history.remember(check.id, facts, outcome.holds | outcome.doubted | ~outcome.judged, outcome.fails)
             if check.id == "choice" and self.meeting(SERIES["total_slack"].needs) is not None:
-                self._narrow_the_slack(history.carried(Quantities.total_slack))
+                self._narrow_terms("slack", history.carried(Quantities.total_slack))
+                self._narrow_terms("round_certificate", history.carried(Quantities.regret_certificate))
 
     def meeting(self, needs: Iterable[Need]) -> Flags | None:
         """The rounds that meet all the needs, or None if there is none."""
@@ -117,28 +120,37 @@ class BlockAudit:
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
             yield rung, partial(self.quantities, self.fine.on(rung))
 
-    def _narrow_the_slack(self, earlier: Num | None) -> None:
-        """Narrow the widest s_t of the block, so that S_t stays narrow and no other round has to be redone."""
-        slack, before = cast(Interval, self.q.slack), Interval.lift(0 if earlier is None else earlier.bounds())
-        room = max(0, 0.9 * VALUE_WIDTH * max(1, before.lo + slack.lo.sum()) - (before.hi - before.lo))
+    def _is_first_state_wide(self) -> Flags:
+        """Whether log D_0 would take over half of a value's width, as one flag."""
+        found = self.enclosed.enclosures.of_states("log_ratio", self.block.states_before("fresh", [0])).total()
+        return ~(found.hi - found.lo <= VALUE_WIDTH / 2)
+
+    def _narrow_first_state(self, narrow: Callable[[Indices], object], first_round: Indices) -> Flags:
+        narrow(first_round)
+        return ~self._is_first_state_wide()
+
+    def _narrow_terms(self, name: str, earlier: Num | None) -> None:
+        """Narrow the widest of those terms, so that their sum stays narrow and no other round has to be redone."""
+        terms, before = getattr(self.q, name), Interval.lift(0 if earlier is None else earlier.bounds())
+        room = max(0, 0.9 * VALUE_WIDTH * max(1, before.lo + terms.lo.sum()) - (before.hi - before.lo))
 
         def widest(share: float) -> Indices:
             """Return the rounds to narrow, if the block would take more than that share of the room."""
-            widths = np.where(self.facts.offered_so_far, slack.hi - slack.lo, 0)
+            widths = np.where(self.facts.offered_so_far, terms.hi - terms.lo, 0)
             if widths.sum() <= share * room:
                 return np.zeros(0, np.intp)
             order = np.argsort(widths)
             return np.sort(order[~(np.cumsum(widths[order]) <= share * room / 2)])
 
         def settle(share: float, attempt: Attempt, rounds: Indices) -> Flags:
-            finer = attempt[1](rounds).slack.bounds()
-            slack[rounds] = Interval(np.fmax(slack.lo[rounds], finer.lo), np.fmin(slack.hi[rounds], finer.hi))
+            finer = getattr(attempt[1](rounds), name).bounds()
+            terms[rounds] = Interval(np.fmax(terms.lo[rounds], finer.lo), np.fmin(terms.hi[rounds], finer.hi))
             return ~np.isin(rounds, widest(share))
 
         # Floats are cheap enough to leave room for later blocks. Balls are not.
         left = climb(self.narrower(with_balls=False), widest(0.5), partial(settle, 0.5))
         if len(left) and self.ladder.has_balls and len(rounds := widest(1)):
-            say_why(self.block, rounds, "precise arithmetic: floats leave the slack too wide")
+            say_why(self.block, rounds, "precise arithmetic: floats leave a sum too wide")
             self.enclosed.reached("precise", rounds)
             settle(1, ("precise", self.with_borrowed_sums), rounds)
 
