@@ -1,5 +1,17 @@
+import sys
+
+import pytest
 from hypothesis import settings
 
 # The same examples in every run, and no clock.
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("repeatable")
+
+
+@pytest.fixture
+def eager_threads():
+    """Threads take turns so often that a race shows."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)

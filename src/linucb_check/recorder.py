@@ -4,6 +4,7 @@ import math
 import os
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from linucb_check.formats.jsonl import encode_header, encode_round
 from linucb_check.formats.late import REWARD_FOR
 from linucb_check.report.report import Report
 from linucb_check.system.files import refuse_existing, unwritable
+from linucb_check.system.locks import Lock
 from linucb_check.trace.chunk import ROUND_FIELDS, SECOND_VERSION_FIELDS
 from linucb_check.trace.layout import leading_shape
 from linucb_check.trace.numbers import as_numbers, finite, shown, unwrapped
@@ -43,7 +45,8 @@ def copied(value: Any) -> Any:
 class Recorder:
     """Takes the settings of a trace as keywords, and then one `record` call a round.
 
-    With a `path` that ends in .jsonl, each round goes to that file at once and none is kept in memory.
+    With a `path` that ends in .jsonl, each round goes to that file at once and none is kept in memory. Threads may
+    share a recorder. A forked process may not add to one.
 
     >>> recorder = Recorder(lam=1, alpha=1)
     >>> recorder.record(actions=[[1, 0], [0, 2]], chosen=1, reward=0.5, W=[[1, 0], [0, 0.2]])
@@ -63,6 +66,7 @@ class Recorder:
         self._file = None if path is None else _Log(path, overwrite, {"dtype": "float64", **self._settings})
         self._ids: dict[Hashable, int] = {}  # the round of each
         self._waiting: dict[int, int] = {}  # by round: how many rewards it waits for
+        self._lock = Lock()
         self.path = path
 
     def __len__(self) -> int:
@@ -80,6 +84,23 @@ class Recorder:
         A round with an `id` may leave out its reward, for `reward` to give it later. A call that raises, as on
         a full disk, has recorded nothing, and may be made again.
         """
+        with self._writing():
+            self._add_round(id, fields)
+
+    def reward(self, id: Hashable, value: Any) -> None:
+        """Give the round with this id its reward, or a slate the list of them. Every later round knows it."""
+        with self._writing():
+            self._add_reward(id, value)
+
+    def _writing(self) -> AbstractContextManager[object]:
+        if self._lock.process != os.getpid():
+            raise InputError(
+                "this recorder was made before the process forked, and would not know the other processes' rounds. "
+                "Make a Recorder in each process, each with a file of its own."
+            )
+        return self._lock.threads
+
+    def _add_round(self, id: Hashable, fields: Mapping[str, Any]) -> None:
         if id is not None and (earlier := self._round_of(id)):
             raise InputError(
                 f"round {self._count + 1}: id {shown(id)} is a duplicate of round {earlier}'s. Give each its own."
@@ -110,8 +131,7 @@ class Recorder:
             if "reward" not in kept:
                 self._waiting[self._count] = played
 
-    def reward(self, id: Hashable, value: Any) -> None:
-        """Give the round with this id its reward, or a slate the list of them. Every later round knows it."""
+    def _add_reward(self, id: Hashable, value: Any) -> None:
         if (round := self._round_of(id)) is None:
             raise InputError(f"id {shown(id)} is unknown. Call record(id=...) for the decision before its reward.")
         if round not in self._waiting:
@@ -122,7 +142,8 @@ class Recorder:
         except InputError as error:
             raise InputError(f"the reward for id {shown(id)} (round {round}): {error}.") from None
         if self._file is None:
-            self._rounds[round - 1] |= {"reward": value, "delay": self._count - round}
+            # A new mapping, since `trace` may be reading the old one.
+            self._rounds[round - 1] = self._rounds[round - 1] | {"reward": value, "delay": self._count - round}
         else:
             self._file.append({REWARD_FOR: round, "reward": value}, round)
         del self._waiting[round]
@@ -172,9 +193,11 @@ class Recorder:
         """The rounds so far. Recording may go on."""
         if not self._count:
             raise InputError("no round has been recorded. Call record() once a round.")
-        if self._file is None:
-            return trace_of_rounds(self._rounds, self._settings)
-        return read_trace(self._file.path)
+        with self._lock.threads:
+            if self._file is not None:
+                return read_trace(self._file.path)
+            rounds, settings = list(self._rounds), dict(self._settings)
+        return trace_of_rounds(rounds, settings)
 
     def audit(self, arithmetic: str = "auto", **options: Any) -> Report:
         """`linucb_check.audit` of the rounds so far."""
@@ -183,7 +206,8 @@ class Recorder:
     def close(self) -> None:
         """Close the file. It is whole after every round, so nothing is lost without this."""
         if self._file is not None:
-            self._file.close()
+            with self._lock.threads:
+                self._file.close()
 
 
 def trace_of_rounds(
@@ -234,6 +258,8 @@ class _Log:
         """All of it or none. A buffer would keep what failed, and write it before the next line."""
         if self._stream.closed:
             raise InputError(f"{self.path} is closed. Record every round before closing the recorder.")
+        if self._stream.seek(0, os.SEEK_END) != self._size:
+            raise InputError(f"something else has written to {self.path}. Give each recorder a file of its own.")
         try:
             written = self._stream.write(line)
             while written < len(line):
@@ -263,9 +289,6 @@ class _Log:
         """What only a round shows. The two have one length, so the header is mended in place."""
         self._write(b"")  # refused if it is closed
         header = self._header.replace(old, new)
-        try:
-            self._stream.seek(0)
-            self._stream.write(header)
-        finally:
-            self._stream.seek(self._size)
+        self._stream.seek(0)
+        self._stream.write(header)
         self._header = header

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -251,11 +252,27 @@ class TestContextualbandits:
             model.partial_fit(context, model.topN(context, 2)[:, 0], np.ones(1))
         assert_sound(model, "choice", "logged_W", judged=2 * ROUNDS - 3)
 
-    def test_tie_noise_on_tiny_features_is_named(self, make):
+    def test_tie_noise_on_tiny_features_is_no_fault(self, make):
         model = lc.adapters.wrap(make(fit_intercept=False, use_float=False))
-        for context in CONTEXTS[:9, None] * 1e-4:
+        for context in CONTEXTS[:9, None] * 1e-5:
             model.partial_fit(context, model.predict(context), np.ones(1))
-        assert any("adds noise" in note for note in model.audit(diagnose=False).notes)
+        assert_sound(model, "choice", "logged_scores", judged=9)
+
+    @pytest.mark.parametrize(("warm", "dtype"), [(0, "float32"), (3, "float64")])
+    def test_float32_contexts_matter_to_a_float64_model_only_while_an_arm_has_no_data(self, make, warm, dtype):
+        model = lc.adapters.wrap(make(fit_intercept=False, use_float=False))
+        contexts = CONTEXTS.astype(np.float32)
+        model.fit(contexts[:warm], np.resize(ARMS, warm), PAYOFFS[:warm, 0])
+        for context in contexts[:, None]:
+            model.partial_fit(context, model.predict(context), np.ones(1))
+        assert assert_sound(model, "choice", "logged_scores", judged=ROUNDS).trace.settings.dtype == dtype
+
+    @pytest.mark.usefixtures("eager_threads")
+    def test_threads_share_a_model(self, make):
+        model = lc.adapters.wrap(make(fit_intercept=False, use_float=False, njobs=1))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda x: model.partial_fit(x, model.predict(x), x[:, 0]), CONTEXTS[:, None]))
+        assert_sound(model, "choice", "logged_scores", "logged_W", judged=ROUNDS)
 
     @pytest.mark.parametrize("options", [{}, {"output_score": True}, {"output_all_scores": True}, {"exploit": True}])
     def test_predict_returns_what_the_library_does(self, make, options):
@@ -320,6 +337,36 @@ class TestCoba:
             model.learn(context, action, PAYOFFS[t, actions.index(action)], probability)
         assert_sound(model, "choice", "logged_W", "logged_theta", judged=36)
         assert model.trace().digest() == copy.copy(model).trace().digest()
+
+    @pytest.mark.parametrize("evaluator", ["SequentialCB", "RejectionCB"])
+    @pytest.mark.parametrize(("pmf", "status"), [(None, "pass"), ([0, 0, 1], "fail"), ([1 / 3] * 3, "fail")])
+    def test_an_off_policy_evaluator_has_its_choices_judged(self, library, evaluator, pmf, status):
+        coba = library("coba")
+
+        class Learner(coba.LinUCBLearner):
+            def _pmf(self, context, actions):
+                own = super()._pmf(context, actions)
+                return pmf or own
+
+        log = coba.Environments.from_linear_synthetic(ROUNDS, n_actions=3).logged(coba.RandomLearner())
+        options = {"learn": "off", "eval": "ips"} if evaluator == "SequentialCB" else {}
+        model = lc.adapters.wrap(Learner())
+        coba.Experiment(log, model, getattr(coba, evaluator)(record=["reward"], **options)).run(quiet=True)
+        report = model.audit(diagnose=False)
+        assert (report.status, report["choice"].rounds_judged) == (status, ROUNDS)
+
+    @pytest.mark.usefixtures("eager_threads")
+    def test_threads_share_a_model(self, library):
+        model, rng = lc.adapters.wrap(library("coba").LinUCBLearner()), np.random.default_rng(0)
+        actions = rng.normal(size=(3, 2)).tolist()
+
+        def serve(context):
+            action, probability = model.predict(context, actions)
+            model.learn(context, action, context[0] * action[0], probability)
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(serve, rng.normal(size=(500, 2)).tolist()))
+        assert_sound(model, "choice", "logged_W", "logged_theta", judged=500)
 
     def test_driven(self, library):
         library("coba")

@@ -16,7 +16,7 @@ from bayesianbandits import (
 
 from linucb_check.adapters.ledger import Arm, Update
 from linucb_check.adapters.states import State, from_upper, prior
-from linucb_check.adapters.wrapped import Wrapped, rows
+from linucb_check.adapters.wrapped import Wrapped, locked, rows
 from linucb_check.errors import InputError
 from linucb_check.trace.numbers import exact
 
@@ -82,6 +82,7 @@ class _Agent(Wrapped):
         if not hasattr(learner, "coef_") or getattr(learner, "_prior_is_fresh", False):
             self._untrained.add(arm)
 
+    @locked
     def add_arm(self, arm: Any) -> None:
         if self._is_shared:
             return self._model.add_arm(arm)
@@ -95,6 +96,7 @@ class _Agent(Wrapped):
             self._number(self._arms | {arm.action_token: known})
             self._ledger.read(known, self._state(arm.action_token))
 
+    @locked
     def pull(self, X: Any, *, top_k: int | None = None) -> Any:
         pulled = self._model.pull(X, top_k=top_k)
         rankings = [[token] for token in pulled] if top_k is None else pulled
@@ -110,6 +112,7 @@ class _Agent(Wrapped):
     def _featurized(self, X: Any, tokens: list[Hashable]) -> Any:
         return rows(self._model.arm_featurizer.transform(X, action_tokens=tokens) if self._is_shared else X, float)
 
+    @locked
     def update(self, X: Any, y: Any, sample_weight: Any = None) -> None:
         target = self._model.arm_to_update
         self._admit(learner := target.learner)
@@ -130,6 +133,7 @@ class _Agent(Wrapped):
         else:  # an arm that was pulled and then removed still learns
             self._ledger.events += updates
 
+    @locked
     def decay(self, forgetting: Any = None, *, decay_rate: Any = None, steps: float = 1) -> None:
         # A learner that has seen no features has no matrix to decay.
         ready = [arm for label, arm in self._regressions().items() if hasattr(self._learner(label), "coef_")]

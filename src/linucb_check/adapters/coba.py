@@ -7,7 +7,7 @@ import numpy as np
 from coba.learners import LinUCBLearner
 
 from linucb_check.adapters.states import State, prior
-from linucb_check.adapters.wrapped import Wrapped
+from linucb_check.adapters.wrapped import Wrapped, locked
 from linucb_check.errors import InputError
 
 
@@ -33,11 +33,25 @@ class _Learner(Wrapped):
         encode = self._read(self._model, "_X_encoder.encode")
         return np.array([encode(x=context or [], a=action) for action in actions])
 
+    @locked
     def predict(self, context: Any, actions: Any) -> Any:
         prediction = self._model.predict(context, actions)
         self._picked(self._encoded(context, actions), [list(actions).index(prediction[0])])
         return prediction
 
+    @locked
+    def score(self, context: Any, actions: Any, action: Any) -> Any:
+        """An off-policy evaluator asks only this. The round's choice is an action that the model might play."""
+        probability = self._model.score(context, actions, action)
+        chosen = list(actions).index(action)
+        if not probability > 0:
+            probabilities = np.array(self._read(self._model, "_pmf")(context, actions), float)
+            probabilities[chosen] = 0
+            chosen = int(probabilities.argmax())
+        self._picked(self._encoded(context, actions), [chosen], is_implied=True)
+        return probability
+
+    @locked
     def learn(self, context: Any, action: Any, reward: Any, probability: Any) -> Any:
         result = self._model.learn(context, action, reward, probability)
         self._learned(self._updates([None], self._encoded(context, [action]), [reward]))

@@ -7,11 +7,12 @@ import numpy as np
 from contextualbandits.online import LinTS, LinUCB
 
 from linucb_check.adapters.states import State, from_upper, prior
-from linucb_check.adapters.wrapped import Wrapped, rows
-from linucb_check.allowance.rule import FLOOR
+from linucb_check.adapters.wrapped import Wrapped, locked, rows
 from linucb_check.errors import InputError
+from linucb_check.trace.source import is_single_precision
 
 _TIE_NOISE = 1e-12
+_SMALL_SCORE = 1e-2  # above it, that noise is well within the tolerance
 
 
 def wrap(model: Any, settings: Mapping[str, Any]) -> Wrapped:
@@ -39,8 +40,7 @@ class _Policy(Wrapped):
             "lam": model.lambda_,
             "alpha": model.alpha,
             "intercept": "last" if model.fit_intercept else "none",
-            "dtype": self._dtype,
-        }
+        } | ({"dtype": "float32"} if model.use_float else {})
 
     @property
     def _dtype(self) -> str:
@@ -65,11 +65,13 @@ class _Policy(Wrapped):
         matrices = {"W": "_invXtX"} | ({"V": "_XtX"} if regression.method == "chol" else {})  # "sm" lets V go stale
         return state | {name: from_upper(self._read(regression, own)) for name, own in matrices.items()}
 
+    @locked
     def fit(self, X: Any, a: Any, r: Any, *arguments: Any, **keywords: Any) -> Any:
         if self._model.is_fitted and np.size(a):
             self._note("adds the rows of a second fit() to what it has learned, where a refit would start afresh.")
         return self._fitted(self._model.fit(X, a, r, *arguments, **keywords), X, a, r)
 
+    @locked
     def partial_fit(self, X: Any, a: Any, r: Any) -> Any:
         return self._fitted(self._model.partial_fit(X, a, r), X, a, r)
 
@@ -77,6 +79,7 @@ class _Policy(Wrapped):
         self._learned(self._updates(np.ravel(a).tolist(), rows(X, self._dtype), np.ravel(r).astype(self._dtype)))
         return self._returned(result)
 
+    @locked
     def predict(
         self, X: Any, exploit: bool = False, output_score: bool = False, output_all_scores: bool = False
     ) -> Any:
@@ -90,26 +93,38 @@ class _Policy(Wrapped):
             return found
         return {name: found[name] for name in ("choice", "score")} if output_score else found["choice"]
 
+    @locked
     def decision_function(self, X: Any) -> Any:
         scores = self._model.decision_function(X)
         if self._model.is_fitted:
             self._scored(self._contexts(X), np.array(scores))
         return scores
 
+    @locked
     def topN(self, X: Any, n: Any) -> Any:
         ranked = self._model.topN(X, n)
         self._predicted(self._contexts(X), np.reshape(ranked, (-1, int(n))).tolist())
         return ranked
 
+    def _untrained(self) -> list[int]:
+        """The places, among the arms, of those that have no data."""
+        return [place for place, label in enumerate(self._arms) if self._regression(label) is None]
+
     def _contexts(self, X: Any) -> Any:
-        contexts = rows(X, self._dtype)
-        least_score = np.linalg.norm(contexts, axis=1).min(initial=1) * self._model.alpha / self._model.lambda_**0.5
-        if least_score * FLOOR[self._dtype] < _TIE_NOISE and None in map(self._regression, self._arms):
-            self._note(
-                f"adds noise of up to {_TIE_NOISE:g} to the score of an arm that has no data, which on features this "
-                "small is more than rounding explains. Scale the features, or give each arm a row first."
-            )
-        return contexts
+        contexts = rows(X)
+        if not self._is_single and is_single_precision(contexts) and self._untrained():
+            self._is_single = True  # the library scores an arm that has no data in the contexts' own type
+        return contexts.astype(self._dtype, copy=False)
+
+    def _predicted(self, contexts: Any, rankings: Any, scores: Any = None, *others: Any, **keywords: Any) -> None:
+        """The library adds noise to the score of an arm that has no data, to break ties. That is taken off again."""
+        bonus = self._model.alpha * np.linalg.norm(contexts, axis=1, keepdims=True) / self._model.lambda_**0.5
+        if bonus.min(initial=1) < _SMALL_SCORE and (untrained := self._untrained()):
+            self._note(f"adds noise of up to {_TIE_NOISE:g} to the score of an arm that has no data, to break ties.")
+            if scores is not None:
+                noisy = scores[:, untrained]
+                scores[:, untrained] = np.where(abs(noisy - bonus) <= _TIE_NOISE, bonus, noisy)
+        super()._predicted(contexts, rankings, scores, *others, **keywords)
 
 
 class Learner:

@@ -8,7 +8,7 @@ from mabwiser.mab import MAB, LearningPolicy
 
 from linucb_check.adapters.ledger import Decision, Update
 from linucb_check.adapters.states import State, in_full, prior
-from linucb_check.adapters.wrapped import Wrapped
+from linucb_check.adapters.wrapped import Wrapped, locked
 from linucb_check.errors import InputError
 
 
@@ -51,6 +51,7 @@ class _Mab(Wrapped):
             del names["W"]
         return {name: np.array(self._read(regression, attribute)) for name, attribute in names.items()}
 
+    @locked
     def fit(self, decisions: Any, rewards: Any, contexts: Any = None) -> None:
         self._model.fit(decisions, rewards, contexts)
         known, updates = self._ledger.updates(), self._rows(decisions, rewards, contexts)
@@ -60,6 +61,7 @@ class _Mab(Wrapped):
             known = []
         self._learned(updates[len(known) :])
 
+    @locked
     def partial_fit(self, decisions: Any, rewards: Any, contexts: Any = None) -> None:
         self._model.partial_fit(decisions, rewards, contexts)
         self._learned(self._rows(decisions, rewards, contexts))
@@ -75,6 +77,7 @@ class _Mab(Wrapped):
         old, new = ([(u.arm, u.reward, u.features.astype(dtype).tobytes()) for u in rows] for rows in histories)
         return old == new
 
+    @locked
     def predict(self, contexts: Any = None) -> Any:
         chosen = self._model.predict(contexts)
         labels = chosen if isinstance(chosen, list) else [chosen]  # a single context's result comes without a list
@@ -84,6 +87,7 @@ class _Mab(Wrapped):
         self._predicted(features, [[label] for label in labels], scores)
         return chosen
 
+    @locked
     def predict_expectations(self, contexts: Any = None) -> Any:
         expectations = self._model.predict_expectations(contexts)
         if self._is_linucb:
@@ -97,6 +101,7 @@ class _Mab(Wrapped):
             self._note("scores an arm that has no data with W = λI, where LinUCB has I/λ.")
         return np.array(contexts, order="C").reshape(count, -1)
 
+    @locked
     def warm_start(self, arm_to_features: Any, distance_quantile: Any) -> None:
         """A cold arm becomes one that starts from its donor's state: the state it should have, not the library's."""
         cold = self._model.cold_arms

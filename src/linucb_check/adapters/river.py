@@ -12,7 +12,7 @@ from river.linear_model import BayesianLinearRegression
 
 from linucb_check.adapters.ledger import Arm, Event, Ledger, Reading, Update
 from linucb_check.adapters.states import State, prior
-from linucb_check.adapters.wrapped import Wrapped
+from linucb_check.adapters.wrapped import Wrapped, locked
 from linucb_check.errors import InputError
 from linucb_check.trace.numbers import exact
 from linucb_check.trace.source import is_single_precision
@@ -56,6 +56,7 @@ class _Policy(Wrapped):
         start = super()._start(state)
         return start | {"names": state["names"]} if start and "names" in state else start
 
+    @locked
     def pull(self, arm_ids: Any, context: Any = None) -> Any:
         label = self._model.pull(arm_ids, context=context)
         self._meet(arm_ids)
@@ -64,6 +65,7 @@ class _Policy(Wrapped):
             self._predicted([self._copied(context)], [[label]], offer=offer)
         return label
 
+    @locked
     def update(self, arm_id: Any, context: Any, *reward_args: Any, **reward_kwargs: Any) -> None:
         self._model.update(arm_id, context, *reward_args, **reward_kwargs)
         self._meet([arm_id])

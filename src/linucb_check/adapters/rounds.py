@@ -101,6 +101,8 @@ class Rounds:
         """Asking for a choice and for its scores is one decision."""
         made = round.decision
         is_alike = round.changes == self._changes and (made.chosen, made.offer) == (decision.chosen, decision.offer)
+        if decision.offer is None:
+            is_alike = is_alike and np.array_equal(made.features, decision.features)
         return is_alike and (made.is_implied or decision.is_implied) and np.array_equal(made.scores, decision.scores)
 
     def _learn(self, update: Update) -> None:

@@ -1,14 +1,14 @@
 """What every adapter shares: a stand-in that forwards to the model, and the trace of what passed through it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, wraps
 from importlib.metadata import version
 from inspect import ismethod
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -20,17 +20,31 @@ from linucb_check.errors import InputError
 from linucb_check.formats import Trace
 from linucb_check.recorder import trace_of_rounds
 from linucb_check.report.report import Report
+from linucb_check.system.locks import Lock
 from linucb_check.trace.settings import SECOND_VERSION_SETTINGS, parse_settings
 from linucb_check.trace.source import is_single_precision
 
 _NO_ARM = -1  # for a label that the model should not have returned
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def locked(method: Method) -> Method:
+    """One thread at a time calls the model and records the call, so the ledger has the model's own order."""
+
+    @wraps(method)
+    def in_turn(self: "Wrapped", /, *arguments: Any, **keywords: Any) -> Any:
+        with self._lock.threads:
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, in_turn)
 
 
 class Wrapped(ABC):
     """Everything but `trace` and `audit` is the model's own, and returns what the model returns."""
 
     __slots__ = (
-        *("_arms", "_earlier", "_is_single", "_lam", "_ledger"),
+        *("_arms", "_earlier", "_is_single", "_lam", "_ledger", "_lock"),
         *("_met", "_model", "_notes", "_offer", "_settings"),
     )
     _library: ClassVar[str]
@@ -39,7 +53,7 @@ class Wrapped(ABC):
     def __init__(self, model: Any, settings: Mapping[str, Any]) -> None:
         if taken := [name for name in SECOND_VERSION_SETTINGS if name in settings]:
             raise InputError(f"{taken[0]} follows from the model and from how it is used. Leave it out of wrap().")
-        self._model, self._ledger = model, Ledger()
+        self._model, self._ledger, self._lock = model, Ledger(), Lock()
         self._earlier: list[Ledger] = []  # the runs that a fit on other data ended
         # Each arm's number. One that starts afresh gets a new one.
         self._arms: dict[Hashable, int] = {}
@@ -69,8 +83,9 @@ class Wrapped(ABC):
 
         @wraps(found)
         def method(*arguments: Any, **keywords: Any) -> Any:
-            result = found(*arguments, **keywords)
-            self._follow_arms()
+            with self._lock.threads:
+                result = found(*arguments, **keywords)
+                self._follow_arms()
             return self._returned(result)
 
         return method
@@ -85,10 +100,12 @@ class Wrapped(ABC):
         counts = f"{self._ledger.decisions} predictions and {len(self._ledger.updates())} updates"
         return f"<{self._library} {type(self._model).__name__}, {counts} recorded>"
 
+    @locked
     def trace(self) -> Trace:
         """The run so far. Each prediction is a round. So is each row learned without one, and it is `forced`."""
         return next(self._traces(self._ledger, unshown=self._unshown()))
 
+    @locked
     def audit(self, arithmetic: str = "auto", **options: Any) -> Report:
         """`linucb_check.audit` of the run so far. If that finds no fault, what one trace cannot hold is audited too."""
         traces = self._every_trace()
@@ -191,10 +208,10 @@ class Wrapped(ABC):
         labels = list(self._arms)
         self._predicted(contexts, [[labels[best]] for best in scores.argmax(axis=1)], scores, is_implied=True)
 
-    def _picked(self, actions: Any, chosen: Iterable[int]) -> None:
+    def _picked(self, actions: Any, chosen: Iterable[int], is_implied: bool = False) -> None:
         """A prediction of the shared model."""
         self._is_single |= is_single_precision(actions)
-        self._ledger.decide(Decision(actions, tuple(chosen), None))
+        self._ledger.decide(Decision(actions, tuple(chosen), None, is_implied=is_implied))
 
     def _updates(
         self, labels: Iterable[Hashable], features: Any, rewards: Any, weights: Any = None, discount: float = 1
