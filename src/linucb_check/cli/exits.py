@@ -1,5 +1,6 @@
 """How a command ends when it has no verdict: with one message, and never with a verdict's exit code."""
 
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import click
 
 from linucb_check.errors import CannotTellError, InputError
+from linucb_check.system.terminal import printable
 
 TRACEBACK_VARIABLE = "LINUCB_CHECK_TRACEBACK"
 BAD_INPUT, INCONCLUSIVE, BROKE = 2, 3, 4
@@ -56,11 +58,12 @@ def ending_cleanly() -> Iterator[None]:
         ending = ending_of(error)
         with suppress(OSError):  # standard error may be what broke
             if os.environ.get(TRACEBACK_VARIABLE, "") not in ("", "0"):
-                click.echo(traceback.format_exc(), err=True)
+                click.echo(printable(traceback.format_exc()), err=True)
             if isinstance(error, click.UsageError):
-                error.show()
+                error.show(usage := io.StringIO())
+                click.echo(printable(usage.getvalue()), nl=False, err=True)
             else:
-                click.echo(f"Error: {ending.message}", err=True)
+                click.echo(f"Error: {printable(ending.message)}", err=True)
         _drop_unwritten()
         raise click.exceptions.Exit(ending.exit_code) from None
 

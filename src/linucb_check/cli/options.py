@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from linucb_check.cli.settings import NUMBER, stacked
+from linucb_check.system.terminal import IS_WINDOWS, printable
 
 if TYPE_CHECKING:
     from linucb_check.report.report import Report
@@ -60,20 +61,23 @@ def progress_bar(total: int | None) -> Iterator[Callable[[int], None] | None]:
         yield lambda rounds: bar.advance(task, rounds)
 
 
-def echo(text: str) -> None:
-    """Print a result. A reader that has left, as `head` does, must not change the exit code."""
+def echo(text: str, is_styled: bool = False) -> None:
+    """Print a result. A reader that has left, as `head` does, must not change the exit code.
+
+    Only a text that `is_styled` keeps its escape codes.
+    """
     if sys.stdout is None:
         raise OSError(errno.EBADF, "it is closed", "standard output")
     try:
-        click.echo(text)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
+        click.echo(text if is_styled else printable(text))
     except OSError as error:
-        error.filename = "standard output"
-        raise
+        if not (isinstance(error, BrokenPipeError) or (IS_WINDOWS and error.errno == errno.EINVAL)):
+            error.filename = "standard output"
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
 
 
 def show(report: "Report", all_checks: bool = False) -> None:
     from linucb_check.report.views.terminal import as_text
 
-    echo(as_text(report, terminal=bool(sys.stdout) and sys.stdout.isatty(), all_checks=all_checks))
+    echo(as_text(report, terminal=bool(sys.stdout) and sys.stdout.isatty(), all_checks=all_checks), is_styled=True)

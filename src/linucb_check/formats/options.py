@@ -26,6 +26,12 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def paths_of(source: Any) -> list[str]:
+    """The names in a path or a list of paths. A data frame has none."""
+    paths = source if isinstance(source, list | tuple) else [source]
+    return list(map(os.fspath, paths)) if all(map(is_path, paths)) else []
+
+
 def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings and the table options that these arguments of `read_trace` give."""
     refuse_unknown(options, (*SETTING_NAMES, *TABLE_OPTIONS, "initial"))

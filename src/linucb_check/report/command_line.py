@@ -2,13 +2,13 @@
 
 import json
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from linucb_check.formats.options import TABLE_OPTIONS
+from linucb_check.formats.options import TABLE_OPTIONS, paths_of
+from linucb_check.system.terminal import join_command
 from linucb_check.trace.numbers import as_numbers, to_json
 from linucb_check.trace.settings import flag, parse_settings, settings_to_json
 
@@ -24,6 +24,9 @@ def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
         if name == "claims":
             yield from (word for claim in value.items() for word in ("--claim", "=".join(claim)))
             continue
+        if name == "rewards":
+            yield from (word for path in paths_of(value) for word in ("--rewards", path))
+            continue
         yield flag(name)
         if name == "one_run" and isinstance(value, list):
             yield from map(_as_argument, value)
@@ -32,7 +35,7 @@ def flags_for(keywords: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _text(name: str, value: Any) -> str:
-    if name in ("settings", "initial", "rewards"):
+    if name in ("settings", "initial"):
         return os.fspath(value)
     if name in (*TABLE_OPTIONS, "arm_labels", "require"):
         return ",".join(map(str, value)) if np.iterable(value) and not isinstance(value, str) else str(value)
@@ -49,4 +52,4 @@ def _as_argument(path: str) -> str:
 
 
 def command(subcommand: str, path: str, *arguments: str) -> str:
-    return shlex.join(["linucb-check", subcommand, _as_argument(path), *arguments])
+    return join_command(["linucb-check", subcommand, _as_argument(path), *arguments])

@@ -14,7 +14,9 @@ from typing import Any
 
 _MOST_DEFAULT_JOBS = 8
 # The workers already fill the cores.
-_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
+_ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
+)
 _LOOK_EVERY = 0.25  # seconds
 
 

@@ -1,19 +1,19 @@
 """A learner in any language: a program that reads one JSON object a line, and writes one in reply."""
 
 import os
-import shlex
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from io import BufferedReader
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import IO, Any, Self
 
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.errors import InputError
+from linucb_check.system.terminal import printable, split_command
 from linucb_check.testing.calls import as_request
 from linucb_check.testing.protocol import LONGEST_LINE, ProtocolError, parse_reply
 
@@ -33,7 +33,7 @@ class Program:
 
     def __init__(self, command: str | Sequence[str], timeout: float = 30) -> None:
         try:
-            self.words = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
+            self.words = split_command(command) if isinstance(command, str) else list(map(os.fspath, command))
         except ValueError as error:
             raise InputError(f"the command {command!r} cannot be split into words: {error}.") from None
         if not self.words:
@@ -93,12 +93,10 @@ class Program:
 
 class _Process:
     def __init__(self, words: list[str]) -> None:
-        self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         try:
             self._child = subprocess.Popen(words, **pipes, start_new_session=True)
         except (OSError, ValueError) as error:
-            self._errors.close()
             raise ProtocolError(
                 f"cannot start {words[0]!r}: {getattr(error, 'strerror', error)}. The command is split into words and "
                 "not given to a shell, so its first word must be a program."
@@ -106,6 +104,15 @@ class _Process:
         self._requests, self._replies = SimpleQueue[bytes](), SimpleQueue[bytes]()
         # A pipe can block on a write as well as on a read, and neither takes a timeout.
         Thread(target=self._converse, args=(self._child.stdin, self._child.stdout), daemon=True).start()
+        self._errors = b""
+        self._listener = Thread(target=self._keep_last_errors, args=(self._child.stderr,), daemon=True)
+        self._listener.start()
+
+    def _keep_last_errors(self, errors: BufferedReader) -> None:
+        """One byte more than is shown tells that there was more."""
+        with suppress(OSError), errors:
+            while data := errors.read1():
+                self._errors = (self._errors + data)[-_SHOWN - 1 :]
 
     def _converse(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         with suppress(OSError), requests, replies:
@@ -137,9 +144,9 @@ class _Process:
         return f"ended with exit code {code}" if code >= 0 else f"was ended by a signal ({signal.strsignal(-code)})"
 
     def error_output(self) -> str:
-        start = self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - _SHOWN, 0))
-        text = self._errors.read(_SHOWN).decode(errors="replace").strip()
-        return f" Its error output{' ends' * bool(start)}:\n{text}" if text else ""
+        self._listener.join(_PATIENCE)  # for what is still in the pipe
+        text = printable("\n".join(self._errors[-_SHOWN:].decode(errors="replace").strip().expandtabs().splitlines()))
+        return f" Its error output{' ends' if len(self._errors) > _SHOWN else ''}:\n{text}" if text else ""
 
     def end(self) -> None:
         with suppress(ProcessLookupError, PermissionError):  # nothing of it is left
@@ -148,4 +155,3 @@ class _Process:
             self._child.kill()
         self._requests.put(b"")
         self._child.wait()
-        self._errors.close()

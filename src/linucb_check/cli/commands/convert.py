@@ -6,6 +6,7 @@ import click
 
 from linucb_check.cli.options import echo
 from linucb_check.cli.settings import trace_options
+from linucb_check.system.terminal import printable
 
 
 @click.command("convert", short_help="Write a trace in another format, losing nothing.")
@@ -26,5 +27,5 @@ def command(sources: tuple[str, ...], target: str, force: bool, **options: Any) 
     trace = read_trace(sources, **options)
     trace.write(target, overwrite=force)
     for note in trace.notes:
-        click.echo(note, err=True)
+        click.echo(printable(note), err=True)
     echo(f"Wrote {trace.rounds_hint:,} round{'s' * (trace.rounds_hint != 1)} to {target}.")

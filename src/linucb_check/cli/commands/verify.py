@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import sys
 from contextlib import ExitStack, redirect_stdout
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from linucb_check.cli.settings import KIND_OPTIONS, NUMBER, stacked
 from linucb_check.errors import InputError
 from linucb_check.system.files import refuse_existing
 from linucb_check.system.loading import load_callable
+from linucb_check.system.terminal import join_command, printable
 
 if TYPE_CHECKING:
     from linucb_check.testing.findings import Verification
@@ -98,12 +98,13 @@ def command(
             result = check_implementation(make, scenarios=scenarios or None, **options)
     except ImplementationError as error:
         result = error.result
-    failure, text = result.failure, result.describe(shlex.join(["linucb-check", "verify", *named, *_flags(result)]))
+    failure, text = result.failure, result.describe(join_command(["linucb-check", "verify", *named, *_flags(result)]))
     if junit:
         junit_view.write(result, program or str(factory), text, junit, force)
     if failure and failure.trace and output:
         failure.trace.write(output, overwrite=force)
-        click.echo(f"Wrote the shrunk trace. To look into it: linucb-check audit {shlex.quote(output)}", err=True)
+        again = join_command(["linucb-check", "audit", output])
+        click.echo(f"Wrote the shrunk trace. To look into it: {printable(again)}", err=True)
     echo(json.dumps(result.to_dict(), allow_nan=False) if as_json else text)
     context.exit(1 if failure else 0)
 

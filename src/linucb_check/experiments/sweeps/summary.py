@@ -8,6 +8,7 @@ from linucb_check.experiments.sweeps.sweep import Inputs, Sweep
 from linucb_check.report.outcome import Outcome, describe_counts
 from linucb_check.report.summary import counted
 from linucb_check.report.views.junit import Case
+from linucb_check.system.terminal import one_line
 
 # The first status that any file has is the sweep's.
 _EXIT_CODES = {"fail": 1, "error": 2, "inconclusive": 3, "pass": 0}
@@ -56,10 +57,10 @@ class Summary(Sweep):
         lines = []
         for (status, finding), outcomes in alike.items():
             names = some([outcome.name for outcome in outcomes], 3 if status in ("pass", "error") else len(outcomes))
-            lines.append(f"{status:<13}{names}: {finding}")
+            lines.append(f"{status:<13}{names}: {one_line(finding)}")
             if explain := outcomes[0].explain:
-                lines.append(f"{'':<13}{explain}")
-        return "\n".join([*lines, "", *self._totals()])
+                lines.append(f"{'':<13}{one_line(explain)}")
+        return "\n".join([*lines, "", *map(one_line, self._totals())])
 
     def _totals(self) -> list[str]:
         lines = [f"{counted(len(self.files), self.unit)}: {describe_counts(self.counts)}.", *self._claim_lines()]
@@ -76,7 +77,8 @@ class Summary(Sweep):
 
 
 def some(names: list[str], most: int) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    first = one_line(", ".join(names[:most]))
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first
 
 
 def _finding(outcome: Outcome) -> str:

@@ -23,6 +23,7 @@ from linucb_check.report.views import claims, meanings, plots, wording
 from linucb_check.report.views.chain import losses
 from linucb_check.report.views.lead import lead
 from linucb_check.report.views.outputs import HTML_START
+from linucb_check.system.terminal import printable
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -143,7 +144,7 @@ def _render(template: str, report: Result) -> str:
             **drawn,
         )
     )
-    return wording.printable(page)
+    return printable(page)
 
 
 def page(report: Result) -> str:

@@ -8,7 +8,8 @@ from linucb_check.engine.findings import CheckResult, Verdict
 from linucb_check.report.outcome import Outcome
 from linucb_check.report.result import Result
 from linucb_check.report.views.outputs import JUNIT_START
-from linucb_check.report.views.wording import printable, provenance
+from linucb_check.report.views.wording import provenance
+from linucb_check.system.terminal import printable
 
 Mark = Literal["failure", "error", "skipped"]
 

@@ -3,26 +3,46 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from linucb_check.engine.findings import CheckResult, Verdict
 from linucb_check.report.outcome import Outcome, count_claims, count_statuses, describe_counts
 from linucb_check.report.result import Result
 from linucb_check.report.summary import counted
-from linucb_check.report.views import outputs, runs_table, wording
+from linucb_check.report.views import outputs, runs_table
+from linucb_check.system.terminal import printable
 
 _START = "% A linucb-check table. It needs \\usepackage{booktabs}.\n"
 TABLE = outputs.Kind(lambda path: outputs.begins_with(path, _START.encode()))
 
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lamda mu nu xi pi rho sigma tau phi chi psi omega"
+# pdfLaTeX stops at a character that it has no font for. This prints the character's number in its place.
+_CHARACTER = (
+    r"\providecommand\lcchar[2]{{\def\TextSymbolUnavailable##1{[U+#2]}\ifdefined\Umathchar#1\else"
+    r"\ifcsname u8:\detokenize{#1}\endcsname#1\else[U+#2]\fi\fi}}%"
+)
+_NOT_IN_EVERY_FONT = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]")
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau upsilon phi chi psi omega"
+_CAPITALS = "Gamma Delta Theta Xi Pi Upsilon Phi Psi Omega"
 _SYMBOLS = {
     **{unicodedata.lookup(f"greek small letter {name}"): f"\\{name} " for name in _GREEK.split()},
-    **{"λ": r"\lambda ", "Δ": r"\Delta ", "Σ": r"\sum ", "∏": r"\prod ", "≤": r"\le ", "≥": r"\ge ", "·": r"\cdot "},
+    **{unicodedata.lookup(f"greek capital letter {name}"): f"\\{name} " for name in _CAPITALS.split()},
+    **{letter: f"\\mathrm{{{twin}}}" for letter, twin in zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)},
+    **{
+        "λ": r"\lambda ",
+        "Λ": r"\Lambda ",
+        "ς": r"\varsigma ",
+        "Σ": r"\sum ",
+        "∏": r"\prod ",
+        "≤": r"\le ",
+        "≥": r"\ge ",
+        "·": r"\cdot ",
+    },
     **{"⟨": r"\langle ", "⟩": r"\rangle ", "‖": r"\|", "−": "-", "²": "^2"},
 }
 _TEXT = str.maketrans(
     {symbol: f"${command.strip()}$" for symbol, command in _SYMBOLS.items()}
+    | {"Σ": r"$\Sigma$"}
     | {special: f"\\{special}" for special in "#$%&_"}
     | {special: f"{{{special}}}" for special in "[*-`'"}  # these would join the character before them
     | {"{": r"\{", "}": r"\}", "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
@@ -33,12 +53,13 @@ _CODE = _TEXT | {ord(special): f"{{\\char{ord(special)}}}" for special in "\\{}_
 _WORDS = re.compile(r"((?:(?<!\S)(?!(?:log|det|tr) )[a-z]{2,}(?: |$))+)")
 
 
-def text(words: str) -> str:
-    return wording.printable(unicodedata.normalize("NFC", words)).translate(_TEXT)
+def text(words: str, commands: Mapping[int, str] = _TEXT) -> str:
+    escaped = printable(unicodedata.normalize("NFC", words)).translate(commands)
+    return _NOT_IN_EVERY_FONT.sub(lambda found: f"\\lcchar{{{found[0]}}}{{{ord(found[0]):04X}}}", escaped)
 
 
 def _code(words: str) -> str:
-    return f"\\texttt{{{wording.printable(unicodedata.normalize('NFC', words)).translate(_CODE)}}}"
+    return f"\\texttt{{{text(words, _CODE)}}}"
 
 
 def _roots(formula: str) -> str:
@@ -81,9 +102,8 @@ def _numbers(column: Sequence[float]) -> list[str]:
 def _tabular(columns: str, sections: Sequence[Sequence[Sequence[str]]], notes: Sequence[str]) -> str:
     body = "\\midrule\n".join("".join(" & ".join(row) + " \\\\\n" for row in rows) for rows in sections if rows)
     below = "".join(f"\\multicolumn{{{len(columns)}}}{{@{{}}l}}{{\\footnotesize {note}}} \\\\\n" for note in notes)
-    return (
-        f"{_START}\\begin{{tabular}}{{@{{}}{columns}@{{}}}}\n\\toprule\n{body}\\bottomrule\n{below}\\end{{tabular}}\n"
-    )
+    table = f"\\begin{{tabular}}{{@{{}}{columns}@{{}}}}\n\\toprule\n{body}\\bottomrule\n{below}\\end{{tabular}}\n"
+    return f"{_START}{_CHARACTER}\n{table}" if "\\lcchar" in table else _START + table
 
 
 def of_checks(report: Result) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from linucb_check.report.outcome import Outcome, count_claims
 from linucb_check.report.views import wording
+from linucb_check.system.terminal import printable
 
 _LISTED = 5  # of the runs that do not pass
 _SPREAD: dict[str, Callable[[Any], Any]] = {"least": np.min, "median": np.median, "mean": np.mean, "largest": np.max}
@@ -46,7 +47,7 @@ def fragment(runs: Sequence[Outcome], totals: Sequence[str]) -> str:
     """For a notebook."""
 
     def tags(tag: str, texts: Sequence[str]) -> str:
-        return "".join(f"<{tag}>{escape(wording.printable(text))}</{tag}>" for text in texts)
+        return "".join(f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)
 
     table, others = headline(runs), [run for run in runs if run.status != "pass"]
     rows = [tags("th", [name]) + tags("td", list(map(wording.figure, row))) for name, row in spread(table).items()]

@@ -12,6 +12,7 @@ from linucb_check.report.result import Result
 from linucb_check.report.summary import counted
 from linucb_check.report.views import claims, wording
 from linucb_check.report.views.lead import Lead, lead
+from linucb_check.system.terminal import printable
 
 _STYLES = {
     "pass": "bold green",
@@ -30,7 +31,7 @@ _LABEL = len("Where: ")
 
 def _line(text: str, style: str = "") -> Text:
     """Never markup, whatever a file name or a label holds."""
-    return Text(wording.printable(text), style)
+    return Text(printable(text), style)
 
 
 def _hanging(label: str, paragraphs: list[Text], console: Console, indent: int = _LABEL) -> list[Text]:

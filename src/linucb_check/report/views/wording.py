@@ -1,7 +1,6 @@
 """Words and numbers that several views share."""
 
 import json
-import re
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from linucb_check.engine.findings import CheckResult, Verdict
 from linucb_check.report.result import Result
+from linucb_check.system.terminal import printable
 from linucb_check.system.version import VERSION
 from linucb_check.trace.settings import INITIAL_STATE
 
@@ -19,12 +19,6 @@ VALUES = {
     "final_bound": "final bound",
     "slack": "slack",
 }
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """A name can hold control characters, which a terminal would obey and XML cannot hold."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def figure(value: float) -> str:

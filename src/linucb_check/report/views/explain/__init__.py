@@ -15,7 +15,7 @@ from linucb_check.report.summary import counted
 from linucb_check.report.views.explain.one_round import OneRound
 from linucb_check.report.views.explain.verdicts import verdicts
 from linucb_check.report.views.explain.working import Working
-from linucb_check.report.views.wording import printable
+from linucb_check.system.terminal import printable
 from linucb_check.trace import Run
 
 
