@@ -1,6 +1,7 @@
 """Files as other tools write them give the right rounds, or a message that names the cause."""
 
 import bz2
+import gzip
 import io
 import json
 import lzma
@@ -38,6 +39,16 @@ def written(write):
     return buffer.getvalue()
 
 
+def stream(frame):
+    return written(pl.from_pandas(frame).write_ipc_stream)
+
+
+def damaged_later(compress):
+    """The first stream ends with a whole row."""
+    end = CSV.index(b"1e-05")
+    return compress(CSV[:end]) + b"?" + compress(CSV[end:])[1:]
+
+
 def npz(**arrays):
     return written(lambda file: np.savez(file, **arrays))
 
@@ -71,6 +82,11 @@ READ = {
     "r.txt": r_table(" "),
     "r.csv": r_table(","),
     "r unquoted.tsv": r_table("\t", ""),
+    "postgres.csv": cells("{{{},{}}}", chosen=["{1}", "{0}", "{1}"]),
+    "padded.csv.xz": lzma.compress(CSV[:30]) + bytes(20_000) + lzma.compress(CSV[30:]) + bytes(4),
+    "stream.arrow": stream(FLAT),
+    "two streams": stream(FLAT[:1]) + stream(FLAT[1:]),
+    "first.feather": written(lambda file: FLAT.to_feather(file, version=1)),
     "tuples.csv": cells("({}, {})"),
     "scalars.csv": cells("[np.float64({}), np.float64({})]", reward=[f"np.float64({x})" for x in PLAYED["reward"]]),
     "torch.csv": cells("tensor([{}, {}], device='cuda:0', grad_fn=<Add0>)", chosen=["tensor(1)", "0", "tensor(1)"]),
@@ -82,7 +98,12 @@ REFUSED = {
     "cut.csv": (cells("[{} ... {}]"), r"line 2: column context: .*cut short.*tolist"),
     "cut tensor.csv": (cells("tensor([{}, ..., {}])"), "cut short"),
     "code.csv": (cells("tensor([{}, exit({})])"), "line 2: .*is not a number or a list"),
-    "braces.csv": (cells("{{{},{}}}"), "column context holds .*not a list"),
+    "angles.csv": (cells("<{},{}>"), "column context holds .*not a list"),
+    "later.csv.bz2": (damaged_later(bz2.compress), "bzip2 data is damaged"),
+    "later.csv.xz": (damaged_later(lzma.compress), "xz data is damaged"),
+    "later.csv.gz": (damaged_later(gzip.compress), "gzip data is damaged"),
+    "later.csv.zst": (damaged_later(lambda data: pa.compress(data, "zstd", asbytes=True)), "zstd data is damaged"),
+    "cut.arrows": (stream(FLAT)[:-20], "not a whole Arrow stream"),
     "ledger.csv": (CSV.replace(b",-1.0\n", b",(1.0)\n"), r"line 3: column reward: '\(1.0\)' is not a number"),
     "julia.csv": (CSV.replace(b"2.25", b"missing"), "line 3: column x1 has no value.*marked as missing"),
     "julia reward.csv": (CSV.replace(b"0.25", b"missing"), "line 2: column reward .*--missing-reward"),
@@ -139,8 +160,8 @@ def test_our_own_csv_needs_no_slow_reading(tmp_path, monkeypatch, rounds_of):
 
 
 def test_a_folder_has_them_as_parts(saved, tmp_path, rounds_of):
-    for name in ("a.csv.bz2", "a.jsonl.zst", "pandas.feather"):
-        saved(name, READ[name])
+    for number, name in enumerate(("a.csv.bz2", "a.jsonl.zst", "pandas.feather")):
+        saved(f"{number}.{name.partition('.')[2]}", READ[name])
     assert rounds_of(lc.read_trace(tmp_path, one_run=True, **SETTINGS)) == EXPECTED * 3
 
 

@@ -56,6 +56,13 @@ CLOCKS = {
     "days": lambda at: NOON.date() + timedelta(days=at),
     "offsets": lambda at: (NOON + timedelta(seconds=at)).astimezone(timezone(timedelta(hours=at % 7))).isoformat(),
     "warehouse": lambda at: f"{NOON + timedelta(seconds=at):%Y-%m-%d %H:%M:%S} UTC",
+    "spreadsheet": lambda at: f"2026-03-01 {8 + at // 15}:{at % 15:02}:00",
+    "go": lambda at: f"{NOON + timedelta(microseconds=at):%Y-%m-%d %H:%M:%S.%f} +0000 UTC",
+    "javascript": lambda at: f"Sun Mar 01 2026 {10 + at % 2}:{at // 2:02}:{at % 2}0 GMT+0{at % 2}00 (Somewhere)",
+    "http": lambda at: f"{NOON + timedelta(hours=at):%a, %d %b %Y %H:%M:%S} GMT",
+    "day first": lambda at: f"{NOON + timedelta(days=at):%d/%m/%Y %H:%M}",
+    "month first": lambda at: f"{NOON + timedelta(days=at):%m/%d/%Y %I:%M %p}",
+    "dotted": lambda at: f"{NOON + timedelta(hours=at):%d.%m.%Y %H:%M}",
 }
 
 
@@ -89,10 +96,10 @@ def test_without_times_or_without_any_reward(saved, learned):
         (DECISIONS, REWARDS + "2,50,1\n", {}, "r.csv: line 6: id 2 is a duplicate of that in line 3"),
         (DECISIONS, REWARDS + "9,50,1\n", {}, "r.csv: line 6: there is no decision whose id is 9"),
         (DECISIONS, REWARDS + "3,19,1\n", {}, r"r.csv: line 6: .* id 3 is timed 19, before its decision \(20, line 4"),
-        (DECISIONS.replace("3,20", "3,15"), REWARDS, {}, "d.csv: line 4: at falls from 20 to 15.*out of time order"),
+        (DECISIONS, REWARDS.replace("21", "soon"), {}, "r.csv: line 3: column at: 'soon' is neither"),
         (DECISIONS.replace("3,20", "3,"), REWARDS, {}, "line 4: column at holds no time"),
         (DECISIONS.replace("3,20", ",20"), REWARDS, {}, "line 4: column id is empty"),
-        (DECISIONS, REWARDS.replace("21", "1/2/2026"), {}, "r.csv: line 3: column at: '1/2/2026' is neither"),
+        (DECISIONS, REWARDS.replace("21", "1/2/2026"), {}, "r.csv: line 3: column at does not show whether the day"),
         (DECISIONS, "id,at,reward\n1,2026-03-01,1\n", {}, "both numbers and dates"),
         (DECISIONS, REWARDS.replace("0.25", "lots"), {}, "r.csv: line 2: column reward: 'lots'"),
         (DECISIONS, REWARDS.replace("0.25", "inf"), {}, "r.csv: line 2: column reward is infinite"),
@@ -261,7 +268,7 @@ def test_the_column_flags_name_nested_fields(form, saved, rounds_of):
         {"actions": [[4, 5]] * 2, "chosen": 1, "reward": 0.5},
     ]
     assert rounds_of(lc.read_trace(source, **NAMES, features="request.a*"))[1]["actions"] == [[6]] * 2
-    with pytest.raises(lc.InputError, match=r"no column request\.agee. The columns are request\.user, request\.age"):
+    with pytest.raises(lc.InputError, match=r"no column request\.agee. The columns are .*request\.user"):
         lc.read_trace(source, **NAMES, features="request.agee")
 
 

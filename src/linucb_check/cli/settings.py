@@ -43,6 +43,23 @@ def _choice(flag: str, choices: str, help: str) -> Callable[[Any], Any]:
     return click.option(flag, type=click.Choice(choices.split(), case_sensitive=False), help=help)
 
 
+def _columns(flag: str, help: str) -> Callable[[Any], Any]:
+    """A second use of the flag adds to the first."""
+    joined = lambda _context, _option, values: ",".join(values) if values else None  # noqa: E731
+    return click.option(flag, metavar="COLUMNS", multiple=True, callback=joined, help=help)
+
+
+def _once(flag: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    """Left to click, a second use of the flag would replace the first without a word."""
+
+    def only(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> str | None:
+        if len(set(values)) > 1:
+            raise click.BadParameter(f"it takes one {metavar.lower()}, but is given {' and '.join(map(repr, values))}.")
+        return values[0] if values else None
+
+    return click.option(flag, metavar=metavar, multiple=True, callback=only, help=help)
+
+
 _STATE = (("V", "rows"), ("b", "vector"))
 KIND_OPTIONS = [
     click.option("--weight", type=NUMBER, help="The weight of each update.  [default: 1]"),
@@ -82,21 +99,19 @@ _SETTINGS = [
     click.option("--actions", type=JsonLike("rows"), help="One action set for every round: '1,0;0,1'."),
     click.option("--action-set", metavar="JSON", help="""One compact set for every round: '{"ball": 1}'."""),
     click.option("--printed-digits", type=NUMBER, help="The log was rounded to this many digits: 6 for %.6f."),
-    click.option("--initial", metavar="FILE", help="The state before round 1: an NPZ with V (λI included) and b."),
+    _once("--initial", "FILE", "The state before round 1: an NPZ with V (λI included) and b."),
     *(
         click.option(f"--initial-{name}", f"initial_{name}", type=JsonLike(shape), hidden=True)
         for name, shape in _STATE
     ),
     *KIND_OPTIONS,
     _choice("--missing-reward", "skip zero", "What the learner did with a round that has no reward."),
-    click.option("--settings", metavar="FILE", help="A JSON object of these settings. A flag wins over it."),
+    _once("--settings", "FILE", "A JSON object of these settings. A flag wins over it."),
 ]
 _READING = [
-    click.option(
-        "--features", metavar="COLUMNS", help="Names, patterns (f_*) or ranges (f1:f9).  [default: x0,x1,...]"
-    ),
-    click.option("--arm-features", metavar="COLUMNS", help="In their place: the first arm's, the second's, and so on."),
-    click.option("--one-hot", metavar="COLUMNS", help="Categorical columns: a 0/1 feature for each value."),
+    _columns("--features", "Names, patterns (f_*) or ranges (f1:f9).  [default: x0,x1,...]"),
+    _columns("--arm-features", "In their place: the first arm's, the second's, and so on."),
+    _columns("--one-hot", "Categorical columns: a 0/1 feature for each value."),
     click.option("--chosen", metavar="COLUMN", help="The arm played, or the mark of the row played."),
     click.option("--reward", metavar="COLUMN", help="The reward."),
     click.option("--round", metavar="COLUMN", help="The round. If it repeats, each row is an offered action."),
@@ -105,14 +120,20 @@ _READING = [
         click.option(f"--{field}-column", metavar="COLUMN", help=f"Each round's {field}.")
         for field in ("weight", "delay", "discount")
     ),
-    click.option("--available-column", metavar="COLUMNS", help="Which actions were on offer."),
-    click.option("--rewards", metavar="FILE", help="A table of rewards, to join to the decisions by --id."),
-    click.option("--id", metavar="COLUMN", help="The decision's id, in both tables."),
-    click.option("--time", metavar="COLUMN", help="The time, in both tables. Later decisions know a reward."),
-    click.option("--group", metavar="COLUMN", help="Each value's rows are a run of their own."),
-    click.option("--group-value", metavar="VALUE", help="Read only this run of --group."),
-    click.option("--one-run", is_flag=True, default=None, help="Read the files, in natural order, as one run."),
-    click.option("--ignore", metavar="COLUMNS", help="Columns not to read, though they have the name of a field."),
+    _columns("--available-column", "Which actions were on offer."),
+    click.option(
+        "--rewards",
+        metavar="FILE",
+        multiple=True,
+        callback=lambda _context, _option, paths: paths or None,
+        help="A table of rewards, to join to the decisions by --id. Repeatable.",
+    ),
+    _once("--id", "COLUMN", "The decision's id, in both tables."),
+    _once("--time", "COLUMN", "It orders the decisions. Those after a reward's time know it."),
+    _once("--group", "COLUMN", "Each value's rows are a run of their own."),
+    _once("--group-value", "VALUE", "Read only this run of --group."),
+    click.option("--one-run", is_flag=True, default=None, help="Read the files as the parts of one run."),
+    _columns("--ignore", "Columns not to read, though they have the name of a field."),
     click.option(
         "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, if a table leaves it open."
     ),

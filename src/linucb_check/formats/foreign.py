@@ -3,10 +3,12 @@
 import re
 import tarfile
 from collections.abc import Sequence
+from contextlib import closing, suppress
 
 from linucb_check.errors import InputError
 from linucb_check.formats.compression import COMPRESSIONS
 from linucb_check.formats.file import File
+from linucb_check.system.terminal import join_command
 
 _ARCHIVES = (".tar", ".tgz", ".tbz2", ".txz", ".7z", ".rar")
 _BINARY = re.compile(r"[\0-\x08]")
@@ -17,6 +19,20 @@ _BARS = re.compile(r"(^| )\|[A-Za-z_][\w-]* +[^ |]|\| *([A-Za-z_]\w*:[-\d.]|\d+:
 def refuse_archive(file: File, suffix: str, opening: str) -> None:
     if suffix in _ARCHIVES or ("\0" in opening and opening[0] != "\0" and tarfile.is_tarfile(file.path)):
         raise InputError("this is a tar or other archive, not a trace. Unpack it, and name the files in it.")
+
+
+def refuse_database(file: File, name: str) -> None:
+    import sqlite3
+
+    table = "TABLE"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{file.path.as_uri()}?immutable=1", uri=True)) as database:
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        tables = [own for (own,) in database.execute(query)]
+        table = tables[0] if len(tables) == 1 and tables[0].isidentifier() else table
+    export = join_command(["sqlite3", "-header", "-csv", name, f"SELECT * FROM {table} ORDER BY rowid"])
+    raise InputError(
+        f"this is an SQLite database. Pipe a table of it in, with the same flags: {export} | linucb-check audit -"
+    )
 
 
 def refuse_binary(lines: Sequence[str]) -> None:

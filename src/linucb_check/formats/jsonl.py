@@ -116,6 +116,7 @@ class JsonLines(Source):
             if "settings" in keys:
                 line = next(line for line, record in zip(lines, records, strict=True) if "settings" in record)
                 raise InputError(f"{self.unit} {line}: settings belong at the start only. Give each run its own file.")
+            self.doubt_fields(keys)
             if late:
                 lines, records = late.merged(lines, records, keys)
             if records:

@@ -116,6 +116,7 @@ class Archive(Source):
                 raise InputError(
                     f"none of its arrays {shown(list(arrays))} is a field, such as actions or reward. Name them so."
                 )
+            self.doubt_fields(self.fields, "array")
             self.rounds = self.rounds_hint = common_length({name: a.shape[0] for name, a in self.fields.items()})
             others = {name: array for name, array in arrays.items() if name not in self.fields}
             known = (*SETTING_NAMES, "format_version")

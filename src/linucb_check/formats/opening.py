@@ -10,15 +10,15 @@ from typing import IO, TYPE_CHECKING, Any, cast
 from linucb_check.errors import InputError
 from linucb_check.formats.compression import COMPRESSIONS, compression_suffix
 from linucb_check.formats.file import File, file_named
-from linucb_check.formats.folders import is_dataset, parts_of, suffix_of
-from linucb_check.formats.foreign import refuse_archive
+from linucb_check.formats.folders import Listing, are_numbered, is_dataset, suffix_of
+from linucb_check.formats.foreign import refuse_archive, refuse_database
 from linucb_check.formats.npz import Archive
-from linucb_check.formats.options import is_path, read_settings, split_reading_options
+from linucb_check.formats.options import is_path, paths_of, read_settings, split_reading_options
 from linucb_check.formats.parts import Parts, require_one_run
 from linucb_check.formats.text import opening_text
 from linucb_check.system.files import atomic_write, refuse_existing
 from linucb_check.trace.run import Run, named
-from linucb_check.trace.settings import flag, overridden
+from linucb_check.trace.settings import INITIAL_STATE, flag, overridden
 from linucb_check.trace.source import Source, implied_dtype
 
 if TYPE_CHECKING:
@@ -27,8 +27,13 @@ if TYPE_CHECKING:
 
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _JSON_START = re.compile(r"\s*(\[\s*)?\{")
-_BINARY_SUFFIXES = (".npz", ".parquet", ".feather", ".arrow")
-_MARKS = {b"PK\x03\x04": ".npz", b"PAR1": ".parquet", b"ARROW1": ".feather"}  # standard input has no suffix
+_BINARY_SUFFIXES = (".npz", ".parquet", ".feather", ".arrow", ".arrows")
+# Standard input has no suffix, and Arrow's three formats share theirs.
+_MARKS = {b"PK\x03\x04": ".npz", b"PAR1": ".parquet", b"ARROW1": ".arrow", b"FEA1": ".feather", b"\xff" * 4: ".arrows"}
+_ALPHABETICAL = (
+    "The files were read in the order in which they are named, which is alphabetical. If that is not their order in "
+    "time, name them in that, or pass --time."
+)
 
 
 class Trace(Run):
@@ -64,9 +69,9 @@ def read_trace(
 
     The keywords are settings, and those that name a table's columns, such as `features`, `chosen` and `reward`. They
     win over `settings` (a mapping, or the path of a JSON object), which wins over the file's own. `initial` is an NPZ
-    file with the first V and b. `rewards`, `id` and `time` join a second table. With `one_run`, `source` may be a
-    folder or a list of files. `whole_rounds` leaves out a last line that a crash has cut off. A file's rounds are
-    read, and their faults raised as `InputError`, when they are used.
+    file with the first V and b. `time` orders the rows, and `rewards` and `id` join a second table. With `one_run`,
+    `source` may be a folder or a list of files. `whole_rounds` leaves out a last line that a crash has cut off. A
+    file's rounds are read, and their faults raised as `InputError`, when they are used.
     """
     if isinstance(source, Trace):
         given, table = split_reading_options(settings, options)
@@ -84,8 +89,8 @@ def read_groups(
     They share one reading of the table. So that none hashes the file again, each has the digest of its rounds.
     """
     opened = _Input(source, settings, whole_rounds, one_run, options)
-    groups = opened.log and opened.log.groups
-    return {value: partial(opened.trace, value, hashed=False) for value in (groups.rows if groups else ())}
+    groups = opened.log.groups.rows if opened.log and opened.log.groups else {}
+    return {value: partial(opened.trace, value, hashed=False) for value in groups if value is not None}
 
 
 class _Input:
@@ -95,7 +100,7 @@ class _Input:
         layer = read_settings(settings)
         self.given, self.table = split_reading_options(layer, options)
         # A list continues `source`, which lets one name and these keywords stand for several files.
-        names = _names(source) + (_names(one_run) if isinstance(one_run, list) else [])
+        names = paths_of(source) + (paths_of(one_run) if isinstance(one_run, list) else [])
         self.name = names[0] if names else None
         self.label = f"{self.name} and {len(names) - 1:,} more" if len(names) > 1 else self.name
         if not one_run and (len(names) > 1 or (names and os.path.isdir(names[0]) and not is_dataset(names[0]))):
@@ -106,31 +111,39 @@ class _Input:
         keywords = {**options, "whole_rounds": whole_rounds or None, "one_run": names[1:] or bool(one_run) or None}
         keywords = {key: value for key, value in keywords.items() if value is not None}
         keywords = overridden({"settings": os.fspath(settings)} if is_path(settings) else layer, keywords)
-        is_stored = names and is_path(self.table.get("rewards", ""))
+        is_stored = names and paths_of(self.table.get("rewards", ""))
         self.keywords = keywords | implied_dtype({**layer, **keywords}) if is_stored else None
         self.log: Log | None = None
-        parts = parts_of(names, [self.table.get("rewards"), options.get("initial")])
+        self.listing = Listing(names, [self.table.get("rewards"), options.get("initial"), settings])
+        self.left_out = list(self.listing.left_out)
         with named(self.label):
-            self._open(source, parts, whole_rounds)
+            self._open(source, whole_rounds)
 
-    def _open(self, source: Any, names: list[str], whole_rounds: bool) -> None:
+    def _open(self, source: Any, whole_rounds: bool) -> None:
         ours, theirs = _split_for_rewards(self.table)
-        parts = _opened(source, names, ours, whole_rounds, self.label)
+        listing = self.listing
+        parts = _opened(source, listing.paths, ours, whole_rounds, self.label)
         if len(parts) > 1:
-            require_one_run({name: _own_settings(part) for name, part in parts.items()}, self.given)
+            # The first file's first state is the run's, if it is known which file that is.
+            is_first_known = "time" not in ours or are_numbered(listing.paths)
+            free = [*self.given, *INITIAL_STATE] if is_first_known else self.given
+            require_one_run({name: _own_settings(part) for name, part in parts.items()}, free)
+        if not ours.keys() & {"time", "group", "rewards"}:  # else the log does, for the parts of each run
+            listing.require_order(parts)
         if sources := {name: part for name, part in parts.items() if isinstance(part, Source)}:
             if tables := parts.keys() - sources.keys():
                 raise InputError(f"{min(tables)} is a table, but {min(sources)} is not. Convert them to one format.")
-            self.source = Parts(sources) if len(sources) > 1 else sources[names[0]]
+            self.source = Parts(sources) if len(sources) > 1 else sources[listing.paths[0]]
             return
         from linucb_check.formats.tables.log import Log, one_table
 
-        self.log = Log(one_table(cast("dict[str, Table]", parts), ours), ours)
+        self.log = Log(one_table(cast("dict[str, Table]", parts), listing, ours), listing, ours)
         if (rewards := ours.get("rewards")) is not None:
-            name = ", ".join(_names(rewards)) or "the table of rewards"
-            files = parts_of(_names(rewards))
+            name, files = ", ".join(paths_of(rewards)) or "the table of rewards", Listing(paths_of(rewards), [source])
+            self.left_out += files.left_out
             with named(name):
-                table = one_table(cast("dict[str, Table]", _opened(rewards, files, theirs, whole_rounds, name)), theirs)
+                tables_of_rewards = cast("dict[str, Table]", _opened(rewards, files.paths, theirs, whole_rounds, name))
+                table = one_table(tables_of_rewards, files, theirs)
             self.log.add_rewards(table, theirs, name)
 
     def trace(self, group_value: Any, hashed: bool = True) -> Trace:
@@ -138,16 +151,14 @@ class _Input:
             source = self.log.source(group_value) if self.log else self.source
         source.label = self.label
         source.file = source.file if hashed else None
+        if self.left_out:
+            source.notes["left out"] = f"Files that hold no rounds were left out: {', '.join(self.left_out)}."
+        if self.listing.is_alphabetical and "time" not in self.table:
+            source.doubts[_ALPHABETICAL] = 1
         trace = Trace.from_source(source, overridden(source.settings, self.given), self.name)
         if self.keywords is not None:
             trace.read_options = self.keywords | ({} if group_value is None else {"group_value": group_value})
         return trace
-
-
-def _names(source: Any) -> list[str]:
-    """Of a path or a list of paths. A frame has none."""
-    paths = source if isinstance(source, list | tuple) else [source]
-    return list(map(os.fspath, paths)) if all(map(is_path, paths)) else []
 
 
 def _own_settings(part: "Source | Table") -> Mapping[str, Any]:
@@ -185,9 +196,11 @@ def _opened(
 
 def _open(file: File, name: str, options: Mapping[str, Any], whole_rounds: bool) -> "Source | Table":
     with file.path.open("rb") as stream:
-        magic = stream.read(6)
+        magic = stream.read(16)
     if not magic:
         raise InputError("the file is empty, so there are no rounds.")
+    if magic == b"SQLite format 3\0":
+        refuse_database(file, name)
     suffix = suffix_of(name)
     binary = next((kind for mark, kind in _MARKS.items() if magic.startswith(mark)), None)
     if not binary and file.compression and suffix in _BINARY_SUFFIXES:
@@ -197,10 +210,10 @@ def _open(file: File, name: str, options: Mapping[str, Any], whole_rounds: bool)
         _refuse_table_options(options)
         return archive
     if binary or suffix in _BINARY_SUFFIXES:
-        from linucb_check.formats.tables.columnar import Feather, Parquet
+        from linucb_check.formats.tables.columnar import READERS
         from linucb_check.formats.tables.log import with_header
 
-        return with_header(Parquet(file) if (binary or suffix) == ".parquet" else Feather(file))
+        return with_header(READERS[binary or suffix](file))
     refuse_archive(file, suffix, opening := opening_text(file))
     if suffix in _JSONL_SUFFIXES or _JSON_START.match(opening):
         from linucb_check.formats.documents import open_json

@@ -19,7 +19,7 @@ TABLE_OPTIONS = (
     *("weight_column", "delay_column", "discount_column", "available_column"),
     *("rewards", "id", "time", "group", "group_value"),
 )
-_NEEDS = {"rewards": "id", "id": "rewards", "time": "rewards", "group_value": "group"}
+_NEEDS = {"rewards": "id", "id": "rewards", "group_value": "group"}
 
 
 def is_path(value: Any) -> bool:
@@ -41,7 +41,7 @@ def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[di
     for name, needed in _NEEDS.items():
         if name in table and needed not in table:
             raise InputError(f"{flag(name)} needs {flag(needed)}. Give both, or neither.")
-    if "time" in table and "delay_column" in table:
+    if {"time", "rewards", "delay_column"} <= table.keys():
         raise InputError("both --time and --delay-column give each round's delay. Keep one.")
     return given, table
 

@@ -1,16 +1,16 @@
 """Several traces, one after the other, as one run."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from linucb_check.errors import InputError
 from linucb_check.formats.file import together
-from linucb_check.formats.folders import in_natural_order
 from linucb_check.trace.chunk import Chunk, places
 from linucb_check.trace.layout import Layout
 from linucb_check.trace.run import named
-from linucb_check.trace.settings import INITIAL_STATE, Settings, flag, parse_settings, settings_to_json
+from linucb_check.trace.settings import Settings, flag, parse_settings, settings_to_json
 from linucb_check.trace.source import Source
 
 
@@ -36,21 +36,24 @@ class Parts(Source):
                 for chunk in part.chunks(layout):
                     yield replace(chunk, start=start, lines=places(chunk.lines, chunk.start, chunk.size, name))
                     start += chunk.size
-            self.notes |= {note: f"{name}: {note}" for note in part.notes.values()}
+            self.notes |= {note: f"{os.path.basename(name)}: {note}" for note in part.notes.values()}
+            self.doubts |= part.doubts
 
 
 def describe_parts(names: list[str]) -> str:
-    return f"{len(names):,} files, from {names[0]} to {names[-1]}"
+    """Without the folders above them, since a report may be passed on."""
+    root = os.path.commonpath(list(map(os.path.abspath, names)))
+    return f"{len(names):,} files, from {os.path.relpath(names[0], root)} to {os.path.relpath(names[-1], root)}"
 
 
-def require_one_run(headers: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) -> None:
-    """The settings of each file must be those of the first, but for its first state and those that are `given`."""
-    (first, *later), exact = in_natural_order(headers), {}
+def require_one_run(headers: Mapping[str, Mapping[str, Any]], free: Collection[str]) -> None:
+    """The settings of each file must be those of the first, but for those that are `free`."""
+    (first, *later), exact = headers, {}
     for name, settings in headers.items():
         with named(name):
             exact[name] = settings_to_json(parse_settings(settings))
     for name in filter(exact.get, later):
-        for key in sorted((exact[first].keys() | exact[name].keys()) - {*given, *INITIAL_STATE}):
+        for key in sorted((exact[first].keys() | exact[name].keys()) - set(free)):
             usual = getattr(Settings, key, None)
             if exact[first].get(key, usual) != exact[name].get(key, usual):
                 raise InputError(

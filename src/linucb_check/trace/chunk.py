@@ -44,6 +44,13 @@ def places(lines: Lines | None, start: int, size: int, file: str | None = None) 
     return numbered(f"{prefix}line", lines)
 
 
+def files_of(lines: Lines) -> NDArray[np.object_]:
+    """For each row, the file that `places` has named, or an empty name."""
+    units = lines["unit"].tolist() if lines.dtype == _PLACE else [""] * len(lines)
+    names = {unit: unit.rpartition(": ")[0] for unit in set(units)}
+    return np.array(list(map(names.__getitem__, units)), object)
+
+
 def numbered(unit: str, numbers: Lines) -> Lines:
     found = np.empty(len(numbers), _PLACE)
     found["unit"].fill(unit)

@@ -116,6 +116,11 @@ class Run:
         unused = "arms" in self._given and self.settings.arms is None and not self._source.counts_arms
         return [*self._source.notes.values(), *["The model is shared, so the setting arms is not used."] * unused]
 
+    @property
+    def doubts(self) -> dict[str, int]:
+        """Each guess that reading made, with the first round that it could change. Complete after one pass."""
+        return self._source.doubts
+
     def given_settings(self) -> dict[str, Any]:
         """The settings as a file holds them: exact, ready for JSON, with the standing offer and without defaults."""
         found = {"arms": self.settings.arms, "action_set": self.layout.action_set}

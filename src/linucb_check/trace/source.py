@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -47,6 +47,9 @@ class Source(ABC):
         self.rounds_hint: int | None = None
         self.unshown: str | None = None  # why these rounds show too little of the run for it to pass
         self.notes: dict[str, str] = {}  # by topic, so that a second pass repeats nothing
+        # Where the input has a second reading: what a failure says of it, and the first round that it could change.
+        self.doubts: dict[str, int] = {}
+        self.declares_version = False
 
     @abstractmethod
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
@@ -69,8 +72,18 @@ class Source(ABC):
                 f"format_version is {shown(version)}, and this release reads up to {FORMAT_VERSIONS[-1]}. "
                 "Upgrade linucb-check."
             )
+        self.declares_version = version is not None
         if version in (1, "1"):
             self.field_names = tuple(name for name in ROUND_FIELDS if name not in SECOND_VERSION_FIELDS)
+
+    def doubt_fields(self, names: Container[str], noun: str = "key") -> None:
+        """Some fields are everyday words. Only a file that declares its version surely means them as we do."""
+        for name in SECOND_VERSION_FIELDS:
+            if name in names and not self.declares_version:
+                remedy = f"pass --ignore {name}" if noun == "key" else "rename it"
+                self.doubts[
+                    f"The {noun} `{name}` was applied as the learner's `{name}`. If it means something else, {remedy}."
+                ] = 1
 
     def step(self, layout: Layout) -> int:
         """The rounds in a batch, if all are like the first. Chunks of that size need no copying."""
@@ -160,7 +173,7 @@ class Kept(Source):
         self.chunk = joined(chunks)
         self.first_round, self.first_line, self.notes = origin.first_round, origin.first_line, dict(origin.notes)
         self.single_precision, self.label, self.counts_arms = origin.single_precision, origin.label, origin.counts_arms
-        self.rounds_hint = self.chunk.size
+        self.rounds_hint, self.doubts, self.unshown = self.chunk.size, dict(origin.doubts), origin.unshown
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         for name, column in self.chunk.columns.items():

@@ -16,9 +16,9 @@ from linucb_check.experiments.sweeps.summary import Summary, some
 from linucb_check.experiments.sweeps.sweep import Inputs
 from linucb_check.experiments.sweeps.workers import Progress, run_all
 from linucb_check.formats import Trace
-from linucb_check.formats.folders import is_dataset, traces_below
+from linucb_check.formats.folders import files_below, is_dataset, is_named_like_a_trace, is_partitioned_by, no_traces
 from linucb_check.formats.opening import read_groups
-from linucb_check.formats.options import is_path, read_settings, split_reading_options
+from linucb_check.formats.options import is_path, paths_of, read_settings, split_reading_options
 from linucb_check.report.command_line import command, flags_for
 from linucb_check.report.outcome import Outcome
 from linucb_check.trace.numbers import shown
@@ -57,6 +57,8 @@ def audit_many(
     is_grouped = "group" in table and "group_value" not in table
     is_frame = is_grouped and (hasattr(paths, "__arrow_c_stream__") or hasattr(paths, "iloc"))
     given = [paths] if is_frame or isinstance(paths, str | os.PathLike | Trace) else list(paths)
+    if "group" in table and len(paths_of(given)) == 1 and is_partitioned_by(given[0], table["group"]):
+        table["one_run"] = reading["one_run"] = True
     if is_frame:
         files, ignored = [_File("the table", paths)], list[str]()
     else:
@@ -64,12 +66,15 @@ def audit_many(
     read = [*(file.path for file in files), *map(table.get, ("rewards", "initial")), options.get("settings")]
     if is_grouped:
         runs = [run for file in files for run in _groups(file, table["group"], reading)]
-        spellings = Counter(run.name.casefold() for run in runs)
-        twins = [run.name for run in runs if spellings[run.name.casefold()] > 1]
-        notes = [f"These differ only in letter case, and were audited apart: {some(twins, 4)}"] * bool(twins)
+        spellings = Counter(run.spelling for run in runs)
+        twins = [run.name for run in runs if run.spelling and spellings[run.spelling] > 1]
+        note = f"These differ only in letter case or a final .0, and were audited apart: {some(twins, 4)}"
+        notes = [note] if twins else []
         outcomes = run_all(partial(_audit_file, how), runs, executor, jobs, progress, _failed)
         return Summary(outcomes, ignored, notes, "run", Inputs.among(read))
-    anywhere = {name: os.path.abspath(table[name]) for name in ("rewards", "initial") if is_path(table.get(name))}
+    anywhere: dict[str, Any] = {"initial": os.path.abspath(table["initial"])} if is_path(table.get("initial")) else {}
+    if rewards := paths_of(table.get("rewards")):
+        anywhere["rewards"] = list(map(os.path.abspath, rewards))
     outcomes = run_all(partial(_audit_file, how | reading | anywhere), files, executor, jobs, progress, _failed)
     if not (all(map(is_path, given)) and _look_like_parts(outcomes)):
         return Summary(outcomes, ignored, inputs=Inputs.among(read))
@@ -114,6 +119,7 @@ class _File:
     name: str
     # What `audit` takes, or the error in reading it. Paths are absolute, since a worker has its own working directory.
     path: Any
+    spelling: tuple[str, str] | None = None  # the same for two groups of a file that may be meant as one
 
 
 def _seeds(keywords: dict[str, Any]) -> list[_File]:
@@ -125,6 +131,8 @@ def _seeds(keywords: dict[str, Any]) -> list[_File]:
 
 def _groups(file: _File, column: Any, reading: dict[str, Any]) -> Iterator[_File]:
     """Each run goes to its worker in memory, so that the table is read once."""
+    from linucb_check.formats.tables.groups import spelling
+
     if isinstance(file.path, Trace):
         raise InputError(f"{file.name} is one run already. Give group a file or a data frame.")
     groups = _attempt(partial(read_groups, file.path, **reading))
@@ -133,7 +141,8 @@ def _groups(file: _File, column: Any, reading: dict[str, Any]) -> Iterator[_File
         return
     for value, opened in groups.items():
         run = _attempt(lambda: opened().head(sys.maxsize))  # noqa: B023 (called at once)
-        yield _File(f"{file.name} [{column}={value}]", _without_name(run, file) if isinstance(run, InputError) else run)
+        run = _without_name(run, file) if isinstance(run, InputError) else run
+        yield _File(f"{file.name} [{column}={value}]", run, (file.name, spelling(value)))
 
 
 def _attempt(read: Callable[[], Any]) -> Any:
@@ -171,8 +180,10 @@ def _expand(paths: list[Any], one_run: bool, besides: list[Any]) -> tuple[list[_
             raise InputError(f"{shown(path)} is not a path or a Trace. Open a data frame with read_trace.")
         names = [os.fspath(path)]
         if os.path.isdir(path) and not (one_run or is_dataset(names[0])):
-            names, others = traces_below(names[0], besides)
-            ignored += others
+            below = files_below(names[0], besides)
+            ignored += [name for name in below if not is_named_like_a_trace(name)]
+            if not (names := list(filter(is_named_like_a_trace, below))):
+                raise no_traces(os.fspath(path))
         for name in names:
             files.setdefault(os.path.realpath(name), _File(name, name if name == "-" else os.path.abspath(name)))
     if not files:

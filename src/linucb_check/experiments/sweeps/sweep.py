@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from linucb_check.formats import Trace
-from linucb_check.formats.folders import SUFFIXES, suffix_of
+from linucb_check.formats.folders import is_named_like_a_part
 from linucb_check.report.outcome import Outcome, count_claims, count_statuses, describe_counts
 from linucb_check.report.summary import counted
 from linucb_check.report.views import junit, latex, outputs, runs_table
@@ -27,7 +27,7 @@ class Inputs:
 
     @property
     def paths(self) -> list[Path]:
-        below = (file for path in self.given for file in path.rglob("*") if suffix_of(file.name) in SUFFIXES)
+        below = (file for path in self.given for file in path.rglob("*") if is_named_like_a_part(file.name))
         return [*self.given, *below]
 
 
@@ -35,7 +35,7 @@ def _paths(sources: Iterable[Any]) -> Iterator[Path]:
     for source in sources:
         if isinstance(source, str | os.PathLike):
             yield Path(source).absolute()
-        elif isinstance(source, Trace | list):
+        elif isinstance(source, Trace | list | tuple):
             yield from _paths(source.paths if isinstance(source, Trace) else source)
 
 

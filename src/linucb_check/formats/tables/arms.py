@@ -1,7 +1,7 @@
 """From the labels in a table to the arms' indices."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from linucb_check.errors import InputError
@@ -64,6 +64,18 @@ def refuse_unknown_count(seen: Collection[Label], column: str) -> None:
     else:
         return
     raise InputError(f"column {column} {problem} the number of arms with --arms, or list them with --arm-labels.")
+
+
+def refuse_arms_of_others(seen: Collection[Label], groups_playing: Mapping[Label, int], column: str) -> None:
+    """A group that shares some arm with another may also have had the other's remaining arms on offer."""
+    own = set(map(caseless, seen))
+    missing = in_order(label for label in groups_playing if caseless(label) not in own and label not in _NO_LABEL)
+    if missing and any(groups_playing.get(label, 0) > 1 for label in seen):
+        raise InputError(
+            f"column {column} never names {listed(missing)} in this group, though it does in others. If all groups "
+            f"have the same arms, pass --arms {len(own) + len(missing)}. If not, audit this one with --group-value "
+            f"and --arms {len(own)}."
+        )
 
 
 def found_arms(seen: Collection[Label], count: int | None, column: str) -> Arms:

@@ -1,5 +1,6 @@
 """A table's cells as numbers, vectors or labels. A `RoundError` from here counts rows."""
 
+import csv
 import re
 import unicodedata
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -38,10 +39,13 @@ GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N", "
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _PYTHON_WORDS = {"nan": "NaN", "inf": "Infinity", "True": "true", "False": "false", "None": "null", "missing": "null"}
+_PYTHON_WORDS |= {"NULL": "null", "t": "true", "f": "false"}  # and Postgres's
 _PYTHON_WORD = re.compile(rf"\b({'|'.join(_PYTHON_WORDS)})\b")
 _NOT_ENCODED = (pa.types.is_nested, pa.types.is_null, pa.types.is_decimal)  # Arrow has no dictionary for some of these
 _SHORT_LIST = 500  # characters: within every limit
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+_BRACED = re.compile(r'\{(?:[^":]++|"(?:[^"\\]|\\.)*+")*+(?<=\})$')  # an array of Postgres; a JSON object has a colon
+_BRACKETS = str.maketrans("{}", "[]")
 
 
 def is_plain(text: str) -> bool:
@@ -79,11 +83,9 @@ def read_number(cell: Any, mark: DecimalMark) -> Scalar | None:
 
 def read_label(cell: Any) -> Label | None:
     """1, "1" and "1.0" are one label, and so are texts that differ only in spacing or in how accents are stored."""
-    if isinstance(cell, bytes):
-        cell = cell.decode(errors="backslashreplace")
     if cell is None or cell != cell:
         return None
-    text = " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    text = " ".join(unicodedata.normalize("NFC", _as_text(cell)).split())
     if len(text) >= 100 or not is_plain(text):
         return text or None
     number = as_written(text.replace(",", "."))
@@ -101,7 +103,7 @@ def distinct(cells: Cells, name: str, read: Callable[[Any], Any]) -> tuple[list[
         values, codes = as_list(cells), np.arange(len(cells))
     else:
         if pa.types.is_dictionary(cells.type):
-            cells = _decoded(cells)
+            cells = decoded(cells)
         encoded = cells.dictionary_encode(null_encoding="encode")
         values, codes = as_list(encoded.dictionary), as_numpy(encoded.indices).astype(np.intp)
     results = []
@@ -124,14 +126,37 @@ def matching_words(cells: Cells, pattern: str) -> list[tuple[int, str]]:
         return []
     import pyarrow.compute as pc
 
-    texts = (_decoded(cells) if pa.types.is_dictionary(cells.type) else cells).cast(pa.large_string())
+    texts = decoded(cells)
     rows = pc.indices_nonzero(pc.match_substring_regex(texts, pattern))
     return list(zip(rows.to_pylist(), texts.take(rows).to_pylist(), strict=True))
 
 
-def _decoded(cells: Cells) -> Cells:
-    values = cells.dictionary
-    return (values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values).take(cells.indices)
+def decoded(cells: Cells) -> Cells:
+    """Without dictionaries and views, for which Arrow has few functions. It cannot cast both away in one step."""
+    return cells.cast(_plain(cells.type, keeps_dictionaries=True)).cast(_plain(cells.type, keeps_dictionaries=False))
+
+
+def _plain(kind: Any, keeps_dictionaries: bool) -> Any:
+    if pa.types.is_dictionary(kind):
+        values = _plain(kind.value_type, keeps_dictionaries)
+        return pa.dictionary(kind.index_type, values) if keeps_dictionaries else values
+    if is_list(kind):
+        return pa.large_list(_plain(kind.value_type, keeps_dictionaries))
+    return pa.large_string() if is_text(kind) else pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def as_texts(cells: Cells) -> Cells:
+    """An Arrow array of strings, without the spaces around them."""
+    import pyarrow.compute as pc
+
+    if isinstance(cells, list) or not (is_text(cells.type) or pa.types.is_integer(cells.type)):
+        texts = [None if cell is None or cell != cell else _as_text(cell) for cell in as_list(cells)]
+        cells = pa.array(texts, pa.large_string())
+    return pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+
+
+def _as_text(cell: Any) -> str:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def as_list(cells: Cells) -> list[Any]:
@@ -182,11 +207,13 @@ def numbers(cells: Cells, name: str, mark: DecimalMark) -> tuple[Numbers, Flags]
 
 
 def read_nest(cell: Any) -> Any:
-    """A list held in one cell. In text it is JSON, or spaced as numpy prints an array, or in Python's notation."""
+    """A list held in one cell. In text it is JSON, or as numpy, Python or Postgres prints it."""
     if not isinstance(cell, str):
         return cell
     if (text := cell.strip()) in GAPS:
         return None
+    if is_braced := _BRACED.match(text):
+        text = text.translate(_BRACKETS)
     if "..." in text:
         raise InputError(
             'its list was cut short with "...", as numpy prints a long array, so numbers are lost; log .tolist()'
@@ -198,9 +225,13 @@ def read_nest(cell: Any) -> Any:
     if text.startswith("[") and "," not in text:
         text = re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", text)
         text = re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
-    if "n" in text or "ue" in text or "se" in text:
+    if is_braced or "n" in text or "ue" in text or "se" in text:
         text = _PYTHON_WORD.sub(lambda word: _PYTHON_WORDS[word[0]], text)
     return parse_json(text)
+
+
+def _is_list_text(text: str) -> bool:
+    return bool(PRINTED_LIST.match(text) or _BRACED.match(text))
 
 
 def _read_items(cell: Any, labels: Container[Label], tuples: bool) -> list[Any]:
@@ -208,8 +239,12 @@ def _read_items(cell: Any, labels: Container[Label], tuples: bool) -> list[Any]:
     if not isinstance(cell, str):
         return list(cell) if isinstance(cell, list | tuple) or np.ndim(cell) else [cell]
     text = cell.strip()
-    if not (PRINTED_LIST.match(text) or WRAPPED.match(text)) or (labels and read_label(text) in labels):
+    if not (_is_list_text(text) or WRAPPED.match(text)) or (labels and read_label(text) in labels):
         return [cell]
+    if text.startswith("{") and text.count("{") == 1:  # its items may be words, with no quotes
+        with suppress(csv.Error):
+            [items] = csv.reader([text[1:-1]], escapechar="\\", skipinitialspace=True)
+            return [None if item == "NULL" else item for item in items]
     if text.startswith("(") and not tuples:
         return [cell]
     if len(text) < _SHORT_LIST:
@@ -251,7 +286,7 @@ def _may_hold_lists(cells: Cells) -> bool:
         return not set(map(type, cells)) <= {float, int, bool, NoneType}
     if cells.type != pa.string():
         return is_text(cells.type)
-    return b"[" in (data := bytes(cells.buffers()[2] or b"")) or b"(" in data
+    return b"[" in (data := bytes(cells.buffers()[2] or b"")) or b"(" in data or b"{" in data
 
 
 def _sizes(lists: Cells) -> Indices:
@@ -283,7 +318,7 @@ def holds_lists(cells: Cells) -> bool:
         return False
     filled = (cell for cell in as_list(cells) if cell is not None and not (isinstance(cell, str) and cell in GAPS))
     if isinstance(first := next(filled, None), str):
-        return PRINTED_LIST.match(first.lstrip()) is not None
+        return _is_list_text(first.strip())
     return hasattr(first, "__len__") and not isinstance(first, Mapping)
 
 

@@ -1,7 +1,7 @@
-"""Files of Arrow columns: Parquet and Feather."""
+"""Files of Arrow columns: Parquet, Feather and Arrow streams."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -102,6 +102,54 @@ class Feather(Columnar):
         with pa.OSFile(str(self.file.path)) as stream:
             options = pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
             reader = pa.ipc.open_file(stream, options=options)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)):
-                rows = block_rows(batch.get_total_buffer_size() // max(1, 8 * batch.num_rows), small)
-                yield from (batch.slice(low, rows) for low in range(0, batch.num_rows, rows))
+            yield from _sliced(map(reader.get_batch, range(reader.num_record_batches)), small)
+
+
+class FirstFeather(Columnar):
+    """Version 1 of the format, which Arrow reads only as whole columns."""
+
+    description = "Feather"
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with self._refusing_damage():
+            table = self._read(None)
+            self.schema, self.names, self.rows_hint = table.schema, table.schema.names, len(table)
+
+    def _read(self, columns: list[int] | None) -> Any:
+        import pyarrow.feather
+
+        return pyarrow.feather.read_table(str(self.file.path), columns, memory_map=True, use_threads=False)
+
+    def _batches(self, columns: Collection[int], small: bool) -> Iterator[Any]:
+        return _sliced(self._read(sorted(columns)).to_batches(), small)
+
+
+class ArrowStream(Columnar):
+    description = "Arrow stream"
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with self._refusing_damage(), file.open() as stream:
+            self.schema = pa.ipc.open_stream(stream).schema
+            self.names = self.schema.names
+
+    def _batches(self, columns: Collection[int], small: bool) -> Iterator[Any]:
+        options = pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
+        with self.file.open() as stream:
+            while stream.peek(1):  # Arrow would stop at the end of the first of several streams
+                yield from _sliced(pa.ipc.open_stream(stream, options=options), small)
+
+
+READERS: dict[str, Callable[[File], Table]] = {
+    ".parquet": Parquet,
+    ".arrow": Feather,
+    ".feather": FirstFeather,
+    ".arrows": ArrowStream,
+}
+
+
+def _sliced(batches: Iterable[Any], small: bool) -> Iterator[Any]:
+    for batch in batches:
+        rows = block_rows(batch.get_total_buffer_size() // max(1, 8 * batch.num_rows), small)
+        yield from (batch.slice(low, rows) for low in range(0, batch.num_rows, rows))

@@ -1,25 +1,27 @@
 """A table of decisions joined to a table of rewards: each decision's reward by its id, and its delay by their times."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from linucb_check.errors import InputError
-from linucb_check.formats.tables.cells import as_list, as_numpy, holds_lists, listed_numbers
-from linucb_check.formats.tables.keys import coded, held, keys_of
-from linucb_check.formats.tables.plan import at_rows
-from linucb_check.formats.tables.roles import Roles, listed
+from linucb_check.formats.tables.cells import as_numpy, listed_numbers
+from linucb_check.formats.tables.keys import Keys, coded
+from linucb_check.formats.tables.order import Order
+from linucb_check.formats.tables.roles import Roles
 from linucb_check.formats.tables.table import Cells, Table
-from linucb_check.formats.tables.times import Clock, read_times
+from linucb_check.formats.tables.times import refuse_mixed
 from linucb_check.trace.batch import Indices, Numbers
-from linucb_check.trace.chunk import Column, RoundError, place, refuse
+from linucb_check.trace.chunk import Column, RoundError, refuse
 from linucb_check.trace.run import named
-from linucb_check.trace.source import NO_ROUNDS
+
+_OTHER_UNIT = 50  # an hour has 60 minutes. No service waits so many times its own age for a typical reward.
+_ENOUGH_REWARDS = 10
+_OTHER_ZONE = 1800  # seconds
 
 
 @dataclass(frozen=True)
@@ -28,90 +30,52 @@ class Joined:
 
     columns: Mapping[str, Column]
     note: str
+    doubts: Mapping[str, int]  # as a `Source` has them
+    unshown: str | None
 
     def part(self, low: int, high: int, is_long: bool) -> dict[str, Column]:
         return {name: column.part(low, high) for name, column in self.columns.items() if is_long or name != "id"}
 
 
-class _Side:
-    """The columns of one table that the join needs."""
-
-    def __init__(self, table: Table, columns: Mapping[str, int | None], file: str | None) -> None:
-        self.table, self.file = table, file
-        self.columns = {role: column for role, column in columns.items() if column is not None}
-        with named(file):
-            numeric = [self.columns["reward"]] if "reward" in self.columns else []
-            table.settle_mark([*numeric, *(self.columns[role] for role in self.columns.keys() & {"time"})])
-            first = next(table.blocks(numeric, small=True), None) if numeric else None
-            is_plain = first is not None and not holds_lists(first.columns[numeric[0]])
-            self.rows = held(table, set(self.columns.values()), numeric * is_plain)
-
-    @contextmanager
-    def blaming(self) -> Iterator[None]:
-        with named(self.file), at_rows(self.table, self.rows, 0):
-            yield
-
-    def name(self, role: str) -> str:
-        return listed([self.table.names[self.columns[role]].strip()])
-
-    def cell(self, role: str, row: int) -> str:
-        return listed(as_list(self.rows.columns[self.columns[role]][row : row + 1]))
-
-    def place(self, row: int) -> str:
-        return place(self.rows.lines, row)
-
-    def keys(self, *roles: str) -> Cells:
-        with named(self.file):
-            keys = [keys_of(self.table, self.rows, self.columns[role]) for role in roles]
-        return keys[0] if len(keys) == 1 else pc.binary_join_element_wise(*keys, pa.scalar("\0", pa.large_string()))
-
-    def times(self) -> tuple[Numbers, set[Clock]]:
-        with self.blaming():
-            return read_times(self.rows.columns[self.columns["time"]], self.name("time"), self.table.mark)
-
-    def refuse_repeats(self, ids: Indices, owners: Indices, remedy: str) -> None:
-        """Rows with one id must have one owner."""
-        _, firsts, which = np.unique(ids, return_index=True, return_inverse=True)
-        with self.blaming():
-            refuse(
-                owners != owners[firsts[which]],
-                lambda row: (
-                    f"{self.name('id')} {self.cell('id', row)} is a duplicate of that in "
-                    f"{self.place(firsts[which[row]])}. {remedy}."
-                ),
-            )
+def _refuse_repeats(keys: Keys, ids: Indices, owners: Indices, remedy: str) -> None:
+    """Rows with one id must have one owner."""
+    _, firsts, which = np.unique(ids, return_index=True, return_inverse=True)
+    with keys.blaming():
+        refuse(
+            owners != owners[firsts[which]],
+            lambda row: (
+                f"{keys.name('id')} {keys.cell('id', row)} is a duplicate of that in "
+                f"{keys.place(firsts[which[row]])}. {remedy}."
+            ),
+        )
 
 
 class Join:
-    def __init__(self, decisions: Table, roles: Roles, rewards: Table, options: Mapping[str, Any], name: str) -> None:
-        """`options` name the columns of the table of rewards."""
-        with named(name):
+    def __init__(self, made: Keys, rewards: Table, options: Mapping[str, Any], names: list[str], label: str) -> None:
+        """`made` is of the decisions. `options` name the columns of the rewards, whose files have these `names`."""
+        with named(label):
             theirs = Roles(rewards.names, options)
             # Each group may have ids of its own, if the rewards say which group they are for.
-            group = theirs.peek(roles.names[roles.keys["group"]]) if "group" in roles.keys else None
-        self.decisions = made = _Side(decisions, roles.keys | {"round": roles.round}, None)
-        self.rewards = paid = _Side(rewards, theirs.keys | {"reward": theirs.reward, "group": group}, name)
-        if not made.rows.size:
-            raise InputError(NO_ROUNDS)
-        key = [role for role in ("group", "id") if role in paid.columns]
-        ids, self.ids = coded(made.keys(*key))
-        self.rounds = np.arange(made.rows.size)  # the same for the rows of one round
-        if roles.round is not None:
-            self.rounds = coded(made.keys(*[role for role in ("group", "round") if role in made.columns]))[1]
-        made.refuse_repeats(
-            self.ids, self.rounds, "Give each decision an id of its own or, if a row is an offered action, pass --round"
-        )
-        self.match = self._matched(ids, paid.keys(*key))[self.ids]
+            group = theirs.peek(made.table.names[made.columns["group"]]) if "group" in made.columns else None
+        self.decisions = made
+        self.rewards = paid = Keys(rewards, theirs.keys | {"reward": theirs.reward, "group": group}, label)
+        ids, self.ids = coded(made.texts("id") if group is None else made.within_groups("id", made.has_twin_groups))
+        remedy = "Give each decision an id of its own or, if a row is an offered action, pass --round"
+        _refuse_repeats(made, self.ids, made.rounds, remedy)
+        self.match = self._matched(ids, paid.within_groups("id", made.has_twin_groups))[self.ids]
         with paid.blaming():
-            self.values = listed_numbers(paid.rows.columns[paid.columns["reward"]], paid.name("reward"), rewards.mark)
+            self.values = listed_numbers(paid.cells("reward"), paid.name("reward"), rewards.mark)
             if (infinite := abs(self.values.values) == np.inf).any():
                 row = self.values.round_of(infinite.argmax())
                 raise RoundError(row, f"column {paid.name('reward')} is infinite. Correct the cell.")
-        self.note = f"Rewards: {paid.name('reward')} in {name}, joined by {made.name('id')}."
+        # Without their folders, since a report may be passed on.
+        files = ", ".join(os.path.basename(os.path.abspath(name)) for name in names) or label
+        self.note = f"Rewards: {paid.name('reward')} in {files}, joined by {made.name('id')}."
         if rewards.open_line and rewards.whole_rounds:
             self.note += f" Its line {rewards.open_line} has no line end, and was left out."
         if "time" in made.columns:
-            self._read_times()
+            self._require_one_clock()
+            self.note += f" Delays follow from {made.name('time')}."
         else:
             self.note += " Without --time, each is taken to arrive at once, or after --delay rounds if that is given."
 
@@ -128,53 +92,71 @@ class Join:
                     "Remove them, or add their decisions; --one-run reads several files of those.",
                 )
         rows, match = np.arange(len(found)), np.full(len(ids), -1)
-        paid.refuse_repeats(as_numpy(found), rows, "Keep one reward for each decision; a slate's is a list")
+        _refuse_repeats(paid, as_numpy(found), rows, "Keep one reward for each decision; a slate's is a list")
         match[as_numpy(found)] = rows
         return match
 
-    def _read_times(self) -> None:
+    def _require_one_clock(self) -> None:
+        """Rewards that seem later than they were would excuse a service that learns nothing."""
         made, paid = self.decisions, self.rewards
-        (self.decided, ours), (self.known, theirs) = made.times(), paid.times()
-        if len(clocks := ours | theirs) > 1 and "numbers" in clocks:
-            raise InputError(
-                f"column {made.name('time')} has both numbers and dates, here and in {paid.file}. Write all times in "
-                "one way."
-            )
-        self.note += f" Delays follow from {made.name('time')}."
-        self.note += " Times without a zone were taken as UTC." * (len(clocks) > 1)
+        place = f"column {made.name('time')}, here and in {paid.file},"
+        refuse_mixed(place, made.times, paid.times)
         rows = np.flatnonzero(self.match >= 0)
-        if len(early := rows[self.known[self.match[rows]] < self.decided[rows]]):
+        decided, known = made.times.values[rows], paid.times.values[self.match[rows]]
+        if len(early := rows[known < decided]):
             row, own = int(early[0]), int(self.match[early[0]])
             with paid.blaming():
                 raise RoundError(
                     own,
                     f"the reward for {paid.name('id')} {paid.cell('id', own)} is timed {paid.cell('time', own)}, "
-                    f"before its decision ({made.cell('time', row)}, {made.place(row)}). Correct the clock or zone.",
+                    f"before its decision ({made.cell('time', row)}, {made.place(row)}). Correct the clock, or its "
+                    "zone or unit.",
                 )
+        if len(rows) >= _ENOUGH_REWARDS and 2 * ((decided > 0) & (decided < known / _OTHER_UNIT)).sum() > len(rows):
+            raise InputError(
+                f"{place} seems to have two units, such as seconds and milliseconds: most rewards' times are over "
+                f"{_OTHER_UNIT} times those of their decisions. Write all times in one unit, from one start."
+            )
+        if (
+            len(rows)
+            and made.times.clocks != paid.times.clocks
+            and min(known - decided) >= _OTHER_ZONE * made.times.second
+        ):
+            raise InputError(
+                f"{place} has dates with a time zone and dates without one. If those are in UTC, no reward came "
+                "within half an hour, so they may well be local times. Write all times with their zone."
+            )
 
-    def run(self, rows: Indices | None) -> Joined:
-        """For those rows of the decisions, or for all."""
-        rows = np.arange(len(self.match)) if rows is None else rows
-        match = self.match[rows]
-        columns = {"reward": self.values.take(match), "id": Column(np.ones(len(rows), np.intp), self.ids[rows])}
-        if "time" in self.decisions.columns:
-            begins = np.diff(self.rounds[rows], prepend=-1) != 0
-            times = self.decided[rows[begins]]
-            self._refuse_falling(times, rows[begins])
+    def run(self, order: Order) -> Joined:
+        """For those rows of the decisions."""
+        match, ids = self.match[order.rows], self.ids[order.rows]
+        columns = {"reward": self.values.take(match), "id": Column(np.ones(len(ids), np.intp), ids)}
+        doubts = {"Without --time, the log does not say when each reward arrived. If some came late, pass it.": 1}
+        unshown = None
+        if order.times is not None:
+            rounds, known = order.rounds[match >= 0], self.rewards.times.values[match[match >= 0]]
             # It arrives at the end of the last round that is not later than it.
-            unaware = np.searchsorted(times, self.known[match[match >= 0]], side="right")
-            columns["delay"] = Column((match >= 0).astype(np.intp), (unaware - np.cumsum(begins)[match >= 0]).clip(0))
-        note, decisions = self.note, self.ids[rows]
-        if unpaid := len(np.unique(decisions[~columns["reward"].present])):
-            note += f" Decisions without a reward: {unpaid:,} of {len(np.unique(decisions)):,}."
-        return Joined(columns, note)
+            arrivals = np.searchsorted(order.times, known, side="right") - 1
+            columns["delay"] = Column((match >= 0).astype(np.intp), (arrivals - rounds).clip(0))
+            doubts = self._ties(order.times, rounds, known)
+            if doubts and (known >= order.times[-1]).all():
+                unshown = "no decision is later than a reward, so the log shows no learning. Log finer times."
+        note = self.note
+        if unpaid := len(np.unique(ids[~columns["reward"].present])):
+            note += f" Decisions without a reward: {unpaid:,} of {len(np.unique(ids)):,}."
+        return Joined(columns, note, doubts, unshown)
 
-    def _refuse_falling(self, times: Numbers, rows: Indices) -> None:
-        if (falls := times[1:] < times[:-1]).any():
-            made, (before, row) = self.decisions, rows[falls.argmax() :][:2].tolist()
-            with made.blaming():
-                raise RoundError(
-                    row,
-                    f"{made.name('time')} falls from {made.cell('time', before)} to {made.cell('time', row)}, so the "
-                    "decisions are out of time order. Sort them by it, with the oldest first.",
-                )
+    def _ties(self, decided: Numbers, rounds: Indices, known: Numbers) -> dict[str, int]:
+        """The rewards that a later decision may or may not have known. `rounds` has the round of each."""
+        second = self.decisions.times.second
+        if not (decided % second).any() or not (known % second).any():  # a clock that drops the fractions
+            decided, known = decided // second, known // second
+        first = np.maximum(np.searchsorted(decided, known, side="left"), rounds + 1)
+        if not len(tied := first[first < np.searchsorted(decided, known, side="right")]):
+            return {}
+        doubt = (
+            f"The times are too coarse to say what the learner knew: {len(tied):,} of the rewards tie with a later "
+            f"decision in {self.decisions.name('time')}, from round {tied.min() + 1:,}. A reward counts as known only "
+            "to decisions with a later time. Log finer times, or a counter that both tables share."
+        )
+        return {doubt: int(tied.min())}

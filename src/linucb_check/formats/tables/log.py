@@ -1,32 +1,35 @@
-"""From files and frames to the source of each run in them: stacking, flattening, grouping and joining."""
+"""From files and frames to the source of each run in them: stacking, flattening, grouping, sorting and joining."""
 
 import unicodedata
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from linucb_check.errors import InputError
 from linucb_check.formats.file import File, together
+from linucb_check.formats.folders import Listing, are_numbered
+from linucb_check.formats.options import paths_of
 from linucb_check.formats.tables.cells import as_list
 from linucb_check.formats.tables.delimited import Delimited
+from linucb_check.formats.tables.groups import Groups, Selection
+from linucb_check.formats.tables.joining import Join
+from linucb_check.formats.tables.keys import Keys
+from linucb_check.formats.tables.order import Order, in_order
 from linucb_check.formats.tables.reader import Tabular
 from linucb_check.formats.tables.roles import (
     HEADER_COLUMN,
     Roles,
     folded,
-    listed,
     name_recogniser,
     named_columns,
     terms_of,
 )
 from linucb_check.formats.tables.table import Table
-from linucb_check.formats.tables.views import Flattened, Stacked
+from linucb_check.formats.tables.views import Flattened, Partition, Stacked
 from linucb_check.trace.numbers import parse_json, shown
 from linucb_check.trace.settings import flag
-from linucb_check.trace.source import Source
-
-if TYPE_CHECKING:
-    from linucb_check.formats.tables.groups import Groups
-    from linucb_check.formats.tables.joining import Join
+from linucb_check.trace.source import NO_ROUNDS, Source
 
 
 def delimited(file: File, options: Mapping[str, Any], whole_rounds: bool) -> Table:
@@ -48,7 +51,9 @@ def with_header(table: Table) -> Table:
     return table
 
 
-def one_table(parts: Mapping[str, Table], options: Mapping[str, Any]) -> Table:
+def one_table(parts: Mapping[str, Table], listing: Listing, options: Mapping[str, Any]) -> Table:
+    columns = {name: listing.columns_of(name) for name in listing.paths}
+    parts = {name: Partition(part, columns[name]) if columns.get(name) else part for name, part in parts.items()}
     table = Stacked(parts) if len(parts) > 1 else next(iter(parts.values()))
     dotted = {name for name in named_columns(options) if "." in name}
     return Flattened(table, dotted) if dotted - set(table.names) else table
@@ -73,35 +78,50 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
 class Log:
     """A table of decisions, with the options for it."""
 
-    def __init__(self, table: Table, options: Mapping[str, Any]) -> None:
-        self.table, self.options = table, options
+    def __init__(self, table: Table, listing: Listing, options: Mapping[str, Any]) -> None:
+        self.table, self.listing, self.options = table, listing, options
+        self.files = table.file
         self.groups: Groups | None = None
         self.join: Join | None = None
-        if "group" in options:
-            from linucb_check.formats.tables import groups
+        if options.keys() & {"id", "time", "group"}:
+            roles = Roles(table.names, options)
+            keys = Keys(table, roles.keys | {"round": roles.round if options.keys() & {"id", "time"} else None})
+            if not keys.rows.size:
+                raise InputError(NO_ROUNDS)
+            self.groups = Groups(keys)
 
-            self.groups = groups.Groups(table, Roles(table.names, options).keys["group"])
-
-    def add_rewards(self, rewards: Table, options: Mapping[str, Any], name: str) -> None:
-        from linucb_check.formats.tables import joining
-
-        self.join = joining.Join(self.table, Roles(self.table.names, self.options), rewards, options, name)
-        self.files = together([(None, self.table.file), (name, rewards.file)])
+    def add_rewards(self, rewards: Table, options: Mapping[str, Any], label: str) -> None:
+        assert self.groups
+        self.join = Join(self.groups.keys, rewards, options, paths_of(self.options["rewards"]), label)
+        self.files = together([(None, self.table.file), (label, rewards.file)])
 
     def source(self, value: Any) -> Source:
         """The run of that group, or the only run."""
-        table, rows = self.table, None
-        if self.groups:
-            from linucb_check.formats.tables.groups import Group
-
-            if value is None:
-                raise InputError(
-                    f"each value of {self.groups.name} is a run ({listed([*self.groups.rows])}). Pick one with "
-                    "--group-value, or audit them all with `audit --group` (linucb_check.audit_many in Python)."
-                )
-            table = group = Group(self.groups, unicodedata.normalize("NFC", str(value).strip()))
-            rows = group.rows
-        source = Tabular(table, self.options, self.join.run(rows) if self.join else None)
-        if self.join:
-            source.file = self.files
+        if not self.groups:
+            return Tabular(self.table, self.options)
+        keys, value = self.groups.keys, None if value is None else unicodedata.normalize("NFC", str(value).strip())
+        order = in_order(keys, self.groups.rows_of(value))
+        is_whole = value is None and not order.is_changed  # it need not be held in memory then
+        table = self.table if is_whole else Selection(self.groups, order, value)
+        source = Tabular(table, self.options, self.join.run(order) if self.join else None)
+        source.file = self.files
+        if order.times is None:
+            self.listing.require_order(set(keys.files[order.rows]))
+        else:
+            source.doubts |= self._doubts_of_time(keys, order)
         return source
+
+    def _doubts_of_time(self, keys: Keys, order: Order) -> dict[str, int]:
+        assert order.times is not None
+        doubts, name = {}, keys.name("time")
+        if len(keys.times.clocks | (self.join.rewards.times.clocks if self.join else set())) > 1:
+            doubts[f"Only some times in {name} have a zone. The others were taken as UTC."] = 1
+        # With a table of rewards, none of the decisions at one time knows another's.
+        is_unsure = not self.join and (order.is_changed or not are_numbered(self.listing.paths))
+        if is_unsure and len(ties := np.flatnonzero(order.times[1:] == order.times[:-1])):
+            doubt = (
+                f"The times are too coarse to order the decisions: {len(ties):,} of them tie with the next in {name}, "
+                f"from round {ties[0] + 1:,}, and were left in the order read. Log finer times, or a counter."
+            )
+            doubts[doubt] = int(ties[0]) + 1
+        return doubts

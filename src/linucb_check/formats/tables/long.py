@@ -10,7 +10,7 @@ from linucb_check.formats.tables.cells import distinct, numbers, read_label
 from linucb_check.formats.tables.dates import Dates
 from linucb_check.formats.tables.table import Cells, Table
 from linucb_check.formats.text import CUT_OFF_REMEDY
-from linucb_check.trace.batch import Flags, Indices
+from linucb_check.trace.batch import Flags, Indices, Numbers
 from linucb_check.trace.chunk import (
     LEARNING_FIELDS,
     PER_ACTION_FIELDS,
@@ -29,8 +29,8 @@ from linucb_check.trace.numbers import shown
 class RoundNames:
     """Follows the round column from block to block."""
 
-    def __init__(self, table: Table, column: int) -> None:
-        self.table, self.column = table, column
+    def __init__(self, table: Table, column: int, must_rise: bool) -> None:
+        self.table, self.column, self.must_rise = table, column, must_rise
         self.name = table.names[column].strip()
         self.first: Any = None
         self.last: Any = None
@@ -58,20 +58,21 @@ class RoundNames:
         before = np.concatenate([names[:1] if self.last is None else self.last, names[:-1]])
         begins = names != before
         begins[0] |= self.last is None
-        if self.numeric:
-            falls = np.flatnonzero(names < before)
-        else:
-            fall = self.dates.first_fall(names[begins])
-            falls = np.flatnonzero(begins)[[] if fall is None else [fall]]
-        if len(falls):
-            row = int(falls[0])
+        if self.must_rise and (row := self._first_fall(names, before, begins)) is not None:
             raise RoundError(
                 row,
-                f"{self.name} falls from {shown(before[row])} to {shown(names[row])}. Sort the rows by it or, if a new "
-                "run starts here, give that its own file. If each row is a round, in order, pass --round ''.",
+                f"{self.name} falls from {shown(before[row])} to {shown(names[row])}. Sort the rows by it, or pass "
+                "--time. If a new run starts here, give that its own file. If each row is a round, in order, pass "
+                "--round ''.",
             )
         self.last = names[-1:]
         return begins
+
+    def _first_fall(self, names: Numbers, before: Numbers, begins: Flags) -> int | None:
+        if self.numeric:
+            return next(iter(np.flatnonzero(names < before)[:1].tolist()), None)
+        fall = self.dates.first_fall(names[begins])
+        return None if fall is None else int(np.flatnonzero(begins)[fall])
 
     def cut_line_began_a_round(self) -> bool:
         cells = self.table.open_cells

@@ -15,6 +15,7 @@ from linucb_check.formats.tables.arms import (
     declared_arms,
     found_arms,
     in_order,
+    refuse_arms_of_others,
     refuse_unknown_count,
 )
 from linucb_check.formats.tables.cells import (
@@ -110,7 +111,7 @@ class Plan:
                     totals.refuse(block)
             raise
         self.totals = self._totals()
-        if roles.round is None:
+        if roles.round is None and "time" not in roles.keys:
             refuse_newest_first(table, roles)
 
     def _totals(self) -> Totals:
@@ -151,7 +152,7 @@ class Plan:
         roles = self.roles
         if roles.round is None or roles.per_arm:
             return False
-        names = RoundNames(self.table, roles.round)
+        names = RoundNames(self.table, roles.round, must_rise="time" not in roles.keys)
         could_be_long = roles.chosen is not None and roles.features
         rounds, first_size, repeats = 0, 0, False
         for start, block in numbered_blocks(self.table, {roles.round, roles.chosen} - {None}, small=True):
@@ -314,6 +315,7 @@ class Plan:
             raise InputError(f"column {self.name(column)} is empty. It needs the arm played in each round.")
         arms = found_arms(seen, count, self.name(column))
         if not count and not self.long and settings.get("policy") != "any":
+            refuse_arms_of_others(seen, self.table.groups_playing(column, self.lists_rewards), self.name(column))
             refuse_unknown_count(seen, self.name(column))
         return arms
 

@@ -41,6 +41,8 @@ class Tabular(Source):
     def __init__(self, table: Table, options: Mapping[str, Any], joined: Joined | None = None) -> None:
         super().__init__(table.file)
         self.table, self.options, self.joined = table, options, joined
+        if joined:
+            self.notes["rewards"], self.doubts, self.unshown = joined.note, dict(joined.doubts), joined.unshown
         self.is_ours = table.header is not None and not table.is_keyed
         if table.header is not None:
             self.read_header(table.header)
@@ -53,7 +55,10 @@ class Tabular(Source):
         bound.first_round = plan.first_round
         bound.first_line = None if plan.first.lines is None else plan.first.lines[0]
         bound.rounds_hint = self.table.rows_hint and max(1, round(self.table.rows_hint / plan.rows_a_round))
-        bound.notes = {"table": _description(plan)} | ({"rewards": self.joined.note} if self.joined else {})
+        bound.notes = {"table": _description(plan)} | self.notes
+        bound.doubts = dict(self.doubts)
+        if self.table.is_keyed:  # these keys have their roles by their names alone
+            bound.doubt_fields({*plan.roles.taken.values()} - {*(self.joined.columns if self.joined else ())})
         computed = [column for column in plan.roles.features if column not in plan.categories]
         computed += [column for field, column in plan.nested.items() if field in COMPUTED_FIELDS]
         computed += [columns[0] for field, columns in plan.flat.items() if field in COMPUTED_FIELDS]
@@ -69,7 +74,7 @@ class Tabular(Source):
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         roles = self.plan.roles
-        names = None if roles.round is None else RoundNames(self.table, roles.round)
+        names = None if roles.round is None else RoundNames(self.table, roles.round, "time" not in roles.keys)
         rows = self._rows(layout, names)
         if names and self.plan.long:
             rows = gather(rows, names, layout, self.notes)

@@ -70,6 +70,10 @@ class Table(ABC):
     def may_hold_text(self, column: int) -> bool:
         return True
 
+    def groups_playing(self, column: int, tuples: bool) -> Mapping[Any, int]:
+        """If these rows are one of several groups: for each arm in the whole table's column, how many play it."""
+        return {}
+
     def settle_mark(self, numeric: Collection[int]) -> None:  # noqa: B027 (only text has a decimal mark)
         """Learn the decimal mark from these columns."""
 

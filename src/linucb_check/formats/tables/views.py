@@ -1,4 +1,4 @@
-"""Tables made of other tables: several files' rows in turn, and nested fields as columns."""
+"""Tables made of other tables: several files' rows in turn, and folders' names or nested fields as columns."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -48,6 +48,34 @@ class View(Table):
             self.follow(table)
             yield block
         self.follow(table)
+
+
+class Partition(View):
+    """A file with the columns that only the names of its folders hold, as in shop=north/part-0.parquet."""
+
+    def __init__(self, table: Table, values: Mapping[str, str | None]) -> None:
+        super().__init__(table)
+        added = [name for name in values if folded(name) not in map(folded, table.names)]
+        self.names = [*table.names, *added]
+        self._values = {column: values[name] for column, name in enumerate(added, len(table.names))}
+
+    def _own(self, columns: Collection[int]) -> list[int]:
+        return [column for column in columns if column not in self._values]
+
+    def is_single_precision(self, column: int) -> bool:
+        return column not in self._values and self.table.is_single_precision(column)
+
+    def may_hold_text(self, column: int) -> bool:
+        return column not in self._values and self.table.may_hold_text(column)
+
+    def settle_mark(self, numeric: Collection[int]) -> None:
+        self.table.settle_mark(self._own(numeric))
+        self.follow(self.table)
+
+    def blocks(self, columns: Collection[int], numeric: Collection[int] = (), small: bool = False) -> Iterator[Rows]:
+        values = {column: pa.scalar(self._values[column], pa.string()) for column in self._values.keys() & columns}
+        for block in self.followed(self.table, self.table.blocks(self._own(columns) or [0], self._own(numeric), small)):
+            yield replace(block, columns={**block.columns, **{c: pa.repeat(x, block.size) for c, x in values.items()}})
 
 
 class Stacked(View):
