@@ -10,6 +10,7 @@ from linucb_check.engine.findings import Findings, Verdict
 from linucb_check.engine.passes import Observer, one_pass
 from linucb_check.errors import InputError
 from linucb_check.formats import Trace, read_trace
+from linucb_check.report.doubts import doubts
 from linucb_check.report.envelope import Envelope
 from linucb_check.report.report import Report
 from linucb_check.trace.numbers import exact, shown
@@ -106,6 +107,7 @@ def audit(
         from linucb_check.diagnosis import explain_failure
 
         extras |= explain_failure(trace, findings, diagnose, rtol)
+        extras["notes"] = doubts(trace, findings) + extras["notes"]
     options = {"arithmetic": arithmetic, "digits": digits, "rtol": rtol, "ties": ties, "require": required}
     options["claims"] = claims
     if any(findings.checks[id].verdict != Verdict.PROVED for id in required or ()):

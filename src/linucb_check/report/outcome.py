@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from linucb_check.report.doubts import doubts
 from linucb_check.report.envelope import Spans
 from linucb_check.report.result import Result
 
@@ -42,7 +43,7 @@ class Outcome:
         return cls(
             name=name,
             status=str(report.status),
-            message=report.summary,
+            message=" ".join([report.summary, *doubts(report.trace, report)]),
             rounds=report.rounds,
             violated=violated,
             causes=[cause.id for cause in report.causes],
