@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +97,37 @@ def test_a_group_that_cannot_be_read_does_not_stop_the_rest(log):
 def test_no_input_is_overwritten(target, run):
     result = run(f"audit days --one-run --rewards 'my rewards.csv' --id id {FLAGS} --rounds-out {target} --force")
     assert (result.exit_code, "or part of it" in result.stderr) == (2, True)
+
+
+def test_a_repeated_flag_adds_to_the_first_or_is_refused(log, run):
+    for half in (0, 1):
+        log[half::2].to_csv(f"{half}.csv", index=False)
+    joined = f"audit run.parquet --rewards 0.csv --rewards 1.csv --id id {FLAGS} --json"
+    report = json.loads(run(joined).stdout)
+    assert (report["status"], json.loads(run(f"{report['command']} --json").stdout)) == ("pass", report)
+    assert json.loads(run(f"{joined} --features x0 --features at").stdout)["dimension"] == 6
+    result = run(f"audit shops.csv --group shop --group id {FLAGS}")
+    assert (result.exit_code, "takes one column" in result.stderr) == (2, True)
+
+
+@pytest.mark.usefixtures("log")
+def test_a_bundle_names_no_folder_of_its_author(run, tmp_path):
+    words = (
+        f"'{tmp_path}/days' --one-run --rewards '{tmp_path}/my rewards.csv' --id id --initial '{tmp_path}/start.npz'"
+    )
+    assert run(f"audit {words} {FLAGS} --alpha 3 --bundle out").exit_code == 1
+    assert "in my rewards.csv" in Path("out/report.json").read_text()
+    assert not [file for file in Path("out").iterdir() if tmp_path.name in file.read_text("utf-8")]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs any character in a file's name")
+@pytest.mark.parametrize(
+    "words",
+    ["audit {}.csv --group shop", "audit {}.csv {}.npz", "audit {}.npz", "audit --{}", "convert {}.csv {}.jsonl"],
+)
+def test_escape_codes_in_names_stay_text(words, log, run):
+    name = "a\x1b]0;title\x07\x9b2J\u202e"
+    log.assign(shop=f"{name}\npass").to_csv(f"{name}.csv", index=False)
+    output = run(f"{words.replace('{}', name)} {FLAGS}", color=True).output
+    assert r"a\x1b]0;title\x07\x9b2J\u202e" in output
+    assert all(line.isprintable() and not line.startswith("pass]") for line in output.split("\n"))

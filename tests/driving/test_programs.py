@@ -166,3 +166,12 @@ def test_any_line_is_read_or_refused():
         read += 1
         assert all(value.dtype == float and value.ndim <= 2 for name, value in reply.items() if name != "chosen")
     assert read > 50
+
+
+def test_only_the_end_of_a_program_s_error_output_is_kept_and_it_stays_text():
+    resource = pytest.importorskip("resource")
+    # The program may write no file, so its error output must be none.
+    limit = f"import resource, sys; resource.setrlimit({resource.RLIMIT_FSIZE}, (0, 0))"
+    done = verify(python(f"{limit}; sys.stderr.write('x' * 10**7 + '\\x1b]0;the end')"))
+    assert "Its error output ends:\nxxx" in done.stderr
+    assert (r"x\x1b]0;the end" in done.stderr, len(done.stderr) < 5000) == (True, True)

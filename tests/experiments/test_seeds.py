@@ -129,6 +129,8 @@ def test_the_tables_compile_and_names_stay_text(awkward, tmp_path):
     kinds = [{"log": "all"}, {"slate": 2, "pretrain": 2}, {"discount": 0.5, "discount_lam": True}, {"pretrain": 1}]
     tables = [awkward.to_latex(), *(lc.audit(lc.simulate(rounds=3, **kind)).to_latex() for kind in kinds)]
     tables += [lc.audit(lc.simulate(rounds=3), claims={"{x}_%": "total(u)**2 <= log_det_ratio"}).to_latex()]
+    (named := lc.simulate(rounds=3)).name = "ΓΑυ ð«Ж中😀"
+    tables += [lc.audit_many([named], claims={"Ω中": "u >= 0"}).to_latex()]
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "paper.tex").write_text("\n\n".join([start, *tables, r"\end{document}"]), "utf-8")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, capture_output=True)
@@ -136,6 +138,12 @@ def test_the_tables_compile_and_names_stay_text(awkward, tmp_path):
         ["pdftotext", "-layout", "paper.pdf", "-"], cwd=tmp_path, check=True, capture_output=True
     ).stdout.decode()
     assert all(part in read for part in ("b%&#", "\\input{y}", "<b>|", "--", "{x}_%", "total(u)**2 <= log_det_ratio"))
+    assert "[U+0416][U+4E2D][U+1F600]" in read
+
+
+def test_a_table_has_no_character_that_pdflatex_would_stop_at():
+    (named := lc.simulate(rounds=3)).name = "Γ é Ж"
+    assert r"$\Gamma$ é \lcchar{Ж}{0416} & pass" in lc.audit_many([named]).to_latex()
 
 
 def test_the_tables_hold_the_verdicts_and_the_values(summary, tmp_path):

@@ -135,6 +135,14 @@ def test_times_order_the_decisions_and_equal_ones_keep_their_order():
     assert next(trace.batches()).delay[0] == 2
 
 
+def test_a_zone_that_this_machine_does_not_know_is_no_obstacle():
+    times = pa.array([7, 5], pa.timestamp("s", "Atlantis/Poseidonia"))
+    table = pa.Table.from_pylist([row(0), row(1)]).append_column("timestamp", times)
+    assert rewards_of(table, time="timestamp") == [1, 0]
+    with pytest.raises(lc.InputError, match="--time timestamp"):
+        rewards_of(table)
+
+
 def test_times_gather_the_scattered_rows_of_a_long_table(rounds_of):
     offers = [(7, 2, [1, 2]), (7, 1, [3, 4]), (5, 2, [5, 6])]  # two rounds have one name, and two have one time
     for item in (0, 1):
@@ -225,6 +233,11 @@ def test_a_failure_names_a_key_that_may_mean_something_else(sound, key, value, i
     assert lc.audit("log.json", **SETTINGS, ignore=key).status == "pass"
     declared = lc.audit(write("declared.json", [{"settings": {}, "format_version": 2}, *rows]), **SETTINGS)
     assert (declared.status, "was applied" in str(declared)) == ("fail", False)
+
+
+def test_a_failure_names_a_group_that_is_spelt_nearly_alike(sound):
+    log = write("d.csv", [row | {"shop": "North." if row["id"] < 9 else "north"} for row in sound])
+    assert "The rows of North. were taken as another run" in why(log, group="shop", group_value="north")
 
 
 def shops(**arms):

@@ -158,6 +158,8 @@ def test_numpy_savetxt(tmp_path, rounds_of):
         ("b a b", {"theta_star": [[1], [2]]}, "unclear.*--arm-labels", None),
         ("a b c", {"arms": 2}, "3 different arms", None),
         ("b a B", {}, "letter case", None),
+        ("b a b.", {}, "letter case or the like", None),
+        ("b a ｂ", {}, "letter case or the like", None),
         ("0 1 x", {}, "x among numbers", None),
     ],
 )

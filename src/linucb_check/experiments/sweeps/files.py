@@ -68,7 +68,7 @@ def audit_many(
         runs = [run for file in files for run in _groups(file, table["group"], reading)]
         spellings = Counter(run.spelling for run in runs)
         twins = [run.name for run in runs if run.spelling and spellings[run.spelling] > 1]
-        note = f"These differ only in letter case or a final .0, and were audited apart: {some(twins, 4)}"
+        note = f"These differ only in letter case or the like, and were audited apart: {some(twins, 4)}"
         notes = [note] if twins else []
         outcomes = run_all(partial(_audit_file, how), runs, executor, jobs, progress, _failed)
         return Summary(outcomes, ignored, notes, "run", Inputs.among(read))

@@ -1,5 +1,6 @@
 """From the labels in a table to the arms' indices."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ def in_order(labels: Iterable[Label]) -> list[Label]:
     return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
-def caseless(label: Label) -> Label:
-    return label.casefold() if isinstance(label, str) else label
+def loosely(label: Label) -> Label:
+    """It is the same for labels that differ only as typing makes them: in letter case, width or a final stop."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".\0") if isinstance(label, str) else label
 
 
 def as_spreadsheet_text(label: str) -> str:
@@ -36,9 +38,9 @@ class Arms:
         return list(self.labels) == list(range(len(self.labels)))
 
     def lookup(self) -> dict[Label, int]:
-        """Each label's index; also in folded case, where that is still one arm's."""
-        counts = Counter(map(caseless, self.labels))
-        folded = {caseless(label): index for index, label in enumerate(self.labels) if counts[caseless(label)] == 1}
+        """Each label's index; also by its loose spelling, where that is still one arm's."""
+        counts = Counter(map(loosely, self.labels))
+        folded = {loosely(label): index for index, label in enumerate(self.labels) if counts[loosely(label)] == 1}
         return folded | {label: index for index, label in enumerate(self.labels)}
 
 
@@ -68,8 +70,8 @@ def refuse_unknown_count(seen: Collection[Label], column: str) -> None:
 
 def refuse_arms_of_others(seen: Collection[Label], groups_playing: Mapping[Label, int], column: str) -> None:
     """A group that shares some arm with another may also have had the other's remaining arms on offer."""
-    own = set(map(caseless, seen))
-    missing = in_order(label for label in groups_playing if caseless(label) not in own and label not in _NO_LABEL)
+    own = set(map(loosely, seen))
+    missing = in_order(label for label in groups_playing if loosely(label) not in own and label not in _NO_LABEL)
     if missing and any(groups_playing.get(label, 0) > 1 for label in seen):
         raise InputError(
             f"column {column} never names {listed(missing)} in this group, though it does in others. If all groups "
@@ -86,14 +88,15 @@ def found_arms(seen: Collection[Label], count: int | None, column: str) -> Arms:
             f"column {column} holds {listed(gaps)}, which marks a missing value. Fill it in or remove the round. If it "
             "names an arm, list the arms with --arm-labels."
         )
-    spelling = {caseless(label): label for label in labels}
-    merged = [spelling[key] for key in in_order(spelling)]
+    by_key = {loosely(label): label for label in labels}
+    merged = [by_key[key] for key in in_order(by_key)]
     if len(merged) < len(labels):
         if count is None or len(labels) <= count:
-            [(twin, _)] = Counter(map(caseless, labels)).most_common(1)
-            twins = [label for label in labels if caseless(label) == twin]
+            [(twin, _)] = Counter(map(loosely, labels)).most_common(1)
+            twins = [label for label in labels if loosely(label) == twin]
             raise InputError(
-                f"column {column}: {listed(twins)} differ only in letter case. List the arms with --arm-labels."
+                f"column {column}: {listed(twins)} differ only in letter case or the like. List the arms with "
+                "--arm-labels."
             )
         labels = merged
     texts = [label for label in labels if isinstance(label, str)]

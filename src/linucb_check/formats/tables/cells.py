@@ -162,6 +162,8 @@ def _as_text(cell: Any) -> str:
 def as_list(cells: Cells) -> list[Any]:
     if isinstance(cells, list):
         return cells
+    if pa.types.is_timestamp(cells.type) and cells.type.tz:  # in UTC, which needs no database of zones
+        return [time and f"{time}Z" for time in as_list(cells.cast(pa.timestamp(cells.type.unit)))]
     is_time = pa.types.is_temporal(cells.type) and not pa.types.is_interval(cells.type)
     return (cells.cast(pa.string()) if is_time else cells).to_pylist()
 

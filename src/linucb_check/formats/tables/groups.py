@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from linucb_check.errors import InputError
+from linucb_check.formats.tables.arms import loosely
 from linucb_check.formats.tables.cells import Label, distinct, items_of, read_label
 from linucb_check.formats.tables.keys import FINAL_ZERO, Keys, as_arrow, coded, held, taken
 from linucb_check.formats.tables.order import Order
@@ -19,7 +20,7 @@ from linucb_check.trace.batch import Indices
 
 def spelling(value: str) -> str:
     """It is the same for two values that may be meant as one group."""
-    return re.sub(FINAL_ZERO, r"\1", value.casefold())
+    return re.sub(FINAL_ZERO, r"\1", str(loosely(value)))
 
 
 class Groups:
@@ -31,7 +32,7 @@ class Groups:
     def __init__(self, keys: Keys) -> None:
         self.keys, self.table, self.has_mark = keys, keys.table, False
         self.rows: dict[str | None, Indices] = {None: np.arange(keys.rows.size)}
-        self.spellings: dict[str, list[str]] = {}
+        self._spellings: dict[str, list[str]] = {}
         self._cells: dict[tuple[int, bool], Cells] = {}
         self._arms: dict[int, Counter[Label]] = {}
         if "group" not in keys.columns:
@@ -42,7 +43,7 @@ class Groups:
         members = np.split(np.argsort(self._codes, kind="stable"), np.cumsum(np.bincount(self._codes))[:-1])
         self.rows = dict(zip(values.to_pylist(), members, strict=True))
         for value in values.to_pylist():
-            self.spellings.setdefault(spelling(value), []).append(value)
+            self._spellings.setdefault(spelling(value), []).append(value)
 
     def rows_of(self, value: str | None) -> Indices:
         if value in self.rows:
@@ -54,6 +55,10 @@ class Groups:
             f"each value of {name} is a run ({values}). Pick one with --group-value, or audit them all with "
             "`audit --group` (linucb_check.audit_many in Python)."
         )
+
+    def twins_of(self, value: str) -> list[str]:
+        """The other groups that may be meant as this one."""
+        return [other for other in self._spellings[spelling(value)] if other != value]
 
     def cells(self, columns: Collection[int], numeric: Collection[int]) -> dict[int, Cells]:
         if new := [column for column in columns if (column, column in numeric) not in self._cells]:
@@ -82,7 +87,7 @@ class Selection(View):
             self.open_cells = ()
         if value is not None:
             self.description += f", the rows whose {groups.keys.name('group')} is {listed([value])}"
-            if twins := [other for other in groups.spellings[spelling(value)] if other != value]:
+            if twins := groups.twins_of(value):
                 self.description += f" (but not {listed(twins)})"
         if order.is_changed:
             self.description += f", sorted by {groups.keys.name('time')}"

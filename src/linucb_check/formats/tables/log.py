@@ -21,6 +21,7 @@ from linucb_check.formats.tables.roles import (
     HEADER_COLUMN,
     Roles,
     folded,
+    listed,
     name_recogniser,
     named_columns,
     terms_of,
@@ -105,23 +106,26 @@ class Log:
         table = self.table if is_whole else Selection(self.groups, order, value)
         source = Tabular(table, self.options, self.join.run(order) if self.join else None)
         source.file = self.files
+        source.doubts |= self._doubts(self.groups, order, value)
         if order.times is None:
             self.listing.require_order(set(keys.files[order.rows]))
-        else:
-            source.doubts |= self._doubts_of_time(keys, order)
         return source
 
-    def _doubts_of_time(self, keys: Keys, order: Order) -> dict[str, int]:
-        assert order.times is not None
-        doubts, name = {}, keys.name("time")
+    def _doubts(self, groups: Groups, order: Order, value: str | None) -> dict[str, int]:
+        """The guesses that went into that run's rows and their order."""
+        doubts, keys = {}, groups.keys
+        if value is not None and (twins := listed(groups.twins_of(value))):
+            doubts[f"The rows of {twins} were taken as another run. If they belong here, spell them alike."] = 1
+        if order.times is None:
+            return doubts
         if len(keys.times.clocks | (self.join.rewards.times.clocks if self.join else set())) > 1:
-            doubts[f"Only some times in {name} have a zone. The others were taken as UTC."] = 1
+            doubts[f"Only some times in {keys.name('time')} have a zone. The others were taken as UTC."] = 1
         # With a table of rewards, none of the decisions at one time knows another's.
         is_unsure = not self.join and (order.is_changed or not are_numbered(self.listing.paths))
         if is_unsure and len(ties := np.flatnonzero(order.times[1:] == order.times[:-1])):
             doubt = (
-                f"The times are too coarse to order the decisions: {len(ties):,} of them tie with the next in {name}, "
-                f"from round {ties[0] + 1:,}, and were left in the order read. Log finer times, or a counter."
+                f"The times are too coarse to order the decisions: {len(ties):,} of them tie with the next in "
+                f"{keys.name('time')}, from round {ties[0] + 1:,}, and kept their order. Log finer times, or a counter."
             )
             doubts[doubt] = int(ties[0]) + 1
         return doubts

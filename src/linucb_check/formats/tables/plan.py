@@ -10,11 +10,11 @@ import numpy as np
 from linucb_check.errors import InputError
 from linucb_check.formats.tables.arms import (
     Arms,
-    caseless,
     counted_arms,
     declared_arms,
     found_arms,
     in_order,
+    loosely,
     refuse_arms_of_others,
     refuse_unknown_count,
 )
@@ -280,7 +280,7 @@ class Plan:
                 labels.discard(None)  # reported when the rows are read
                 if len(labels) > most:
                     raise InputError(f"column {self.name(column)} is past the limit of {most:,} different values.")
-            if enough and len(set(map(caseless, seen[columns[0]]))) >= enough:
+            if enough and len(set(map(loosely, seen[columns[0]]))) >= enough:
                 break
         return seen
 

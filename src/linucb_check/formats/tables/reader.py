@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linucb_check.errors import InputError
-from linucb_check.formats.tables.arms import caseless
+from linucb_check.formats.tables.arms import loosely
 from linucb_check.formats.tables.cells import (
     Label,
     distinct,
@@ -227,7 +227,7 @@ class Tabular(Source):
         def index(cell: Any) -> int:
             if (label := read_label(cell)) is None:
                 return -1
-            if (found := lookup.get(label, lookup.get(caseless(label)))) is None:
+            if (found := lookup.get(label, lookup.get(loosely(label)))) is None:
                 known = self.plan.categories.get(column) or (self.plan.arms.labels if self.plan.arms else [])
                 raise InputError(f"{shown(label)} is not one of {listed(known)}; see --arms and --arm-labels")
             return found
