@@ -15,14 +15,16 @@ _NAMES = ("date", "day", "time", "timestamp", "datetime", "created_at")
 _LONGEST = 100  # characters
 # An offset says all. dateutil refuses a name after it, as in +0100 CET, and reads GMT+0100 as west of Greenwich.
 _NAMED_OFFSET = re.compile(r"(?: ?GMT| ?UTC| )(?:([+-]\d[\d:]*)(?: \D.*)?|(?<=UTC))$")
+_DOTTED = re.compile(r"^(\d\d)\.(\d\d)\.(\d{4})\b")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])\d\d?[-/.]")
 
 
 def readings(text: str) -> tuple[datetime | None, datetime | None]:
     """The moment with the day first, and with the month first. None where that is no whole date."""
     text = _NAMED_OFFSET.sub(lambda zone: zone[1] or "+00:00", text) if len(text) < _LONGEST else ""
-    with suppress(ValueError):
-        return (moment := datetime.fromisoformat(text)), moment  # a hundred times as fast as what follows
+    with suppress(ValueError):  # the usual spellings, several times as fast as by dateutil
+        moment = datetime.fromisoformat(_DOTTED.sub(r"\3-\2-\1", text).replace("/", "-", 2))
+        return moment, moment
     lead = _YEAR_LAST.match(text)
     # dateutil fills in what is missing from a default, so the two readings have different ones.
     one = _parsed(text, not text[:4].isdigit(), datetime(2000, 1, 1))
