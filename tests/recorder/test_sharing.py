@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import linucb_check as lc
+from linucb_check.system.locks import Lock
 
 SETTINGS = {"lam": 1, "policy": "any", "missing_reward": "skip"}
 
@@ -50,6 +51,17 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(recorder):
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
     recorder.record(action=[1.0], reward=1)
     assert pairs(recorder.trace()) == [(0, 0), (1, 1)]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_lock_that_another_thread_held_is_free_in_a_forked_child():
+    lock = Lock()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lock.threads.acquire).result()
+        if not (child := os.fork()):
+            os._exit(lock.threads.acquire(blocking=False))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
 
 
 def test_a_pickled_recorder_goes_on():

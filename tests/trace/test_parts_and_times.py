@@ -58,6 +58,7 @@ def rewards_of(source, **options):
         ["2.csv", "9.json", "10.parquet"],
         ["log.csv-20260131", "log.csv-20260201"],
         ["30-01-2026.csv", "31-01-2026.csv"],
+        ["01-30-2026.csv", "01-31-2026.csv"],
         [f"part-0-{ONE}.parquet", f"part-1-{OTHER}.parquet"],
         [f"day=2026-02-28/{ONE}-0.parquet", f"day=2026-03-01/{OTHER}-0.parquet"],
         ["shop=n/year=2025/month=12/a.csv", "shop=n/year=2026/month=1/a.csv"],

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
+from operator import ne
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -18,20 +19,18 @@ from linucb_check.trace.numbers import parse_json
 from linucb_check.trace.run import named
 
 SUFFIXES = (".jsonl", ".ndjson", ".npz", ".csv", ".tsv", ".parquet", ".feather", ".arrow", ".arrows")
+_FORMAT = "|".join(map(re.escape, (*SUFFIXES, ".json")))
+_PACKING = "|".join(map(re.escape, COMPRESSIONS))
 # A rotated log has a number or a date after its suffix, as in log.csv.1 and log.csv-20260301.gz.
-_FORMAT, _PACKING = ("|".join(map(re.escape, suffixes)) for suffixes in ((*SUFFIXES, ".json"), COMPRESSIONS))
 _ENDING = re.compile(rf"(?i)({_FORMAT})([._-]\d[\d._T-]*)?({_PACKING})?$")
-_COUNTER = re.compile(
-    rf"(?i)({_FORMAT})\.\d{{1,4}}({_PACKING})?$"
-)  # some tools count up from the newest, some from the oldest
-_NO_LOG = re.compile(
-    r"(?i)^(readme|licen[cs]e)|\.(md|rst|html?|xml|pdf|png|jpe?g|svg|tex|py|ipynb|sh|sql|ya?ml|toml|ini|crc|md5|sha256)$"
-)
+# Some tools count up from the newest file, and some from the oldest.
+_COUNTER = re.compile(rf"(?i)({_FORMAT})\.\d{{1,4}}({_PACKING})?$")
+_DOCUMENTS = "md|rst|html?|xml|pdf|png|jpe?g|svg|tex|py|ipynb|sh|sql|ya?ml|toml|ini|crc|md5|sha256"
+_NO_LOG = re.compile(rf"(?i)^(readme|licen[cs]e)|\.({_DOCUMENTS})$")
 _UUID = re.compile(r"(?i)[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}")
-_YEAR_LAST = re.compile(r"(?<!\d)\d\d?[-_.](\d\d?[-_.](?:19|20)\d\d)(?!\d)")
-_SEQUENCE = re.compile(
-    r"(?i)(.*_)?(year|month|week|day|date|dt|ds|hour|hr|minute|time|timestamp|part|batch|step|round)"
-)
+_YEAR_LAST = re.compile(r"(?<!\d)(\d\d?)[-_.](\d\d?)[-_.]((?:19|20)\d\d)(?!\d)")
+_PERIODS = "year|month|week|day|date|dt|ds|hour|hr|minute|time|timestamp"
+_SEQUENCE = re.compile(rf"(?i)(.*_)?({_PERIODS}|part|batch|step|round)")  # the keys of partitions that follow in turn
 
 
 def suffix_of(name: str) -> str:
@@ -70,8 +69,9 @@ def _unnumbered_pair(names: list[str]) -> tuple[str, str] | None:
     for one, other in pairwise(in_natural_order(names)):
         first, second = _stem(one), _stem(other)
         # In 31-01-2026 and 01-02-2026, the number that counts most does not come first.
-        months = {tuple(_YEAR_LAST.findall(name)) for name in (one, other)}
-        if first == second or re.sub(r"\d", "", first) != re.sub(r"\d", "", second) or len(months) > 1:
+        dates = zip(_YEAR_LAST.findall(one), _YEAR_LAST.findall(other), strict=False)
+        is_unclear = any(sum(map(ne, *pair)) > 1 for pair in dates)
+        if first == second or re.sub(r"\d", "", first) != re.sub(r"\d", "", second) or is_unclear:
             return one, other
     return None
 
