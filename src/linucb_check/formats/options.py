@@ -19,11 +19,17 @@ TABLE_OPTIONS = (
     *("weight_column", "delay_column", "discount_column", "available_column"),
     *("rewards", "id", "time", "group", "group_value"),
 )
-_NEEDS = {"rewards": "id", "id": "rewards", "time": "rewards", "group_value": "group"}
+_NEEDS = {"rewards": "id", "id": "rewards", "group_value": "group"}
 
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def paths_of(source: Any) -> list[str]:
+    """The names in a path or a list of paths. A data frame has none."""
+    paths = source if isinstance(source, list | tuple) else [source]
+    return list(map(os.fspath, paths)) if all(map(is_path, paths)) else []
 
 
 def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -35,7 +41,7 @@ def split_reading_options(settings: Any, options: Mapping[str, Any]) -> tuple[di
     for name, needed in _NEEDS.items():
         if name in table and needed not in table:
             raise InputError(f"{flag(name)} needs {flag(needed)}. Give both, or neither.")
-    if "time" in table and "delay_column" in table:
+    if {"time", "rewards", "delay_column"} <= table.keys():
         raise InputError("both --time and --delay-column give each round's delay. Keep one.")
     return given, table
 
