@@ -109,8 +109,8 @@ def spoil(monkeypatch, name, size, entry):
     """Put an error in one entry of each result of that size."""
     sound = getattr(triangular, name)
 
-    def spoilt(matrices):
-        found = sound(matrices)
+    def spoilt(matrices, **how):
+        found = sound(matrices, **how)
         if found.shape[-1] == size:
             found[(slice(None), *entry)] += 1e-8
         return found

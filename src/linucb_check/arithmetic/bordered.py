@@ -67,7 +67,7 @@ class Stretches:
         shares = errors / abs(diagonal)
         # (G) What has left a window may have been far larger than x, which is then raised in the place of η.
         eta = shares[:, :-1].max(axis=1)
-        eta = np.fmax(eta, np.fmin(shares[:, -1], 1000 * eta))
+        eta = np.fmax(eta, np.minimum(shares[:, -1], 1000 * eta))
         first_x = np.sqrt(np.maximum(diagonal[:, -1] + errors[:, -1], errors[:, -1] / eta))[:, None]
         self._eta, self._first_x, self.x = eta[:, None], first_x, np.hypot(first_x, self._y_norm)
         self._last_roots = np.sqrt(diagonal[:, :-1] + np.einsum("sti,sti->si", rows[..., :-1], rows[..., :-1]))
@@ -162,22 +162,25 @@ class Stretches:
         """Enclose θ̂ (n, d) at n positions of those stretches."""
         (phi, length, zeta, xi), R, scale = self._estimates, self.preconditioner.R, self.preconditioner.scale
         error = SAFETY * (np.sqrt(self._sigma) * zeta + xi + gamma(self._d + 1) * length)[stretches, positions, None]
-        return Interval.around(
-            (phi @ R)[stretches, positions] * scale[stretches], error * (np.linalg.norm(R, axis=1) * scale)[stretches]
-        )
+        thetas = phi[stretches, positions] @ R[0] if len(R) == 1 else (phi @ R)[stretches, positions]
+        return Interval.around(thetas * scale[stretches], error * (np.linalg.norm(R, axis=1) * scale)[stretches])
 
-    def inverses(self, k: int, positions: Positions) -> Interval:
-        """Enclose W (n, d, d) at n rising positions of stretch k."""
+    def rough_inverses(self, k: int, positions: Positions) -> tuple[FloatArray, FloatArray]:
+        """Return W (n, d, d) at n rising positions of stretch k, and the root of the first state's diagonal."""
         R = self.preconditioner.R[k] * self.preconditioner.scale[k]
         steps, found = self._G[k, : positions[-1]] @ R, np.empty((len(positions), *R.shape))
         signed, W, done = steps if self._signs is None else steps * self._signs[k, : len(steps), None], R.T @ R, 0
         roots = np.sqrt(W.diagonal())
         for place, position in enumerate(positions.tolist()):
             W, done = np.subtract(W, np.dot(signed[done:position].T, steps[done:position]), out=found[place]), position
-        share = SAFETY * (self._error_of_squares(2.0**-53) + self._sigma * self.omega)
-        share, faded = (x[k, positions, None, None] for x in np.broadcast_arrays(share, self._faded))
-        found /= faded
-        return Interval.around(found, share / faded * np.outer(roots, roots))
+        found /= np.broadcast_to(self._faded, self.omega.shape)[k, positions, None, None]
+        return found, roots
+
+    def inverses(self, k: int, positions: Positions) -> Interval:
+        """Enclose those matrices."""
+        W, roots = self.rough_inverses(k, positions)
+        shares = SAFETY * (self._error_of_squares(2.0**-53) + self._sigma * self.omega) / self._faded
+        return Interval.around(W, shares[k, positions, None, None] * np.outer(roots, roots))
 
     def squared_distances(self, star: FloatArray) -> Interval:
         """Enclose ‖θ̂ − θ*‖² in the V norm, which is the part of the misfit of θ* that a regression explains."""

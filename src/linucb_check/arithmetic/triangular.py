@@ -1,7 +1,7 @@
 """Lower triangular float matrices, stacked on the first axis. Large ones repay the import of scipy."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -26,8 +26,10 @@ def _libraries() -> tuple[Any, Any]:
 def scipy_linalg() -> Iterator[Any]:
     """On one thread. It brings a BLAS of its own, whose threads would fight numpy's for the cores."""
     linalg, pools = _libraries()
-    with SETTINGS_LOCK, pools.limit(limits=1):
-        yield linalg
+    with SETTINGS_LOCK:
+        is_threaded = any(pool.num_threads > 1 for pool in pools.lib_controllers)
+        with pools.limit(limits=1) if is_threaded else nullcontext():
+            yield linalg
 
 
 def times_transpose(rows: Any, lower: Any, overwrite: bool = False) -> Any:
@@ -50,11 +52,11 @@ def _by_blas(lower: Any, other: Any, overwrite: bool, **how: int) -> Any:
     return found
 
 
-def inverse(lower: FloatArray) -> FloatArray:
+def inverse(lower: FloatArray, overwrite: bool = False) -> FloatArray:
     """Roughly, and exactly triangular."""
     d = lower.shape[-1]
     if d > _LARGE:
-        found = np.array(lower, order="C")
+        found = lower if overwrite else np.array(lower, order="C")
         with scipy_linalg() as linalg:
             for matrix in found:
                 linalg.lapack.dtrtri(matrix.T, overwrite_c=True)
@@ -93,7 +95,7 @@ def cholesky(matrices: FloatArray) -> FloatArray:
 def inverse_factor(matrices: FloatArray, signs: FloatArray | None = None) -> FloatArray:
     """Return a lower triangular X with X·M·Xᵀ near I, or near diag(signs). LAPACK has the second only with pivoting."""
     if signs is None:
-        return inverse(cholesky(matrices))
+        return inverse(cholesky(matrices), overwrite=True)
     X = np.zeros(matrices.shape)
     for k in range(matrices.shape[-1]):
         column = (X[:, :k, :k] @ matrices[:, :k, k, None])[..., 0]

@@ -32,4 +32,6 @@ def margin_applied(q: Quantities, name: str) -> float:
 def _seems_to_fail(found: Comparison, asked: Flags | bool) -> bool:
     if not (unproved := ~found.holds & asked).any():
         return False
-    return bool(np.any(unproved & (found.fails | (middle(found.left) > middle(found.right)))))
+    # An error that may be 0 is only loosely enclosed, and narrowing that costs less than the replay.
+    is_large = (middle(found.left) > middle(found.right)) & (found.left.bounds().lo != 0)
+    return bool(np.any(unproved & (found.fails | is_large)))

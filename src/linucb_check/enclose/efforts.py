@@ -38,6 +38,7 @@ _CHEAPEST_FIRST = [(0, 1), (1, 1), (2, 1), (0, 12), (1, 12), (2, 12), (1, math.i
 _TO_CERTIFY = {is_sharp: [Effort(*how, is_sharp) for how in _CHEAPEST_FIRST] for is_sharp in (False, True)}
 _TO_NARROW = [Effort(*how, True) for how in ((0, 1), (1, 1), (2, 1), (1, 12), (2, 12), (2, math.inf))]
 _MOST_SPLITS = 2
+_FEW_ROUNDS = 8  # that are narrowed by split products at once, since a pass over them is mostly set-up
 
 
 def restarts(block: Block) -> Flags:
@@ -85,6 +86,8 @@ class Efforts:
     def may_narrow(self, effort: Effort, rounds: Indices) -> Flags:
         """Return which of the rounds that effort may narrow."""
         wanted = (self._splits[rounds] <= effort.splits) & ~self._tried.get(effort, np.zeros(self._size, bool))[rounds]
+        if not effort.splits and len(rounds) < _FEW_ROUNDS:
+            wanted[:] = False
         if (effort.splits, effort.shorter > 1) in ((2, False), (1, True)):  # each mends one of two causes
             wanted &= self._is_first_state_worse[rounds] == (effort.splits == 2)
         return wanted

@@ -47,6 +47,6 @@ def against_gauss_jordan(
         R = factors[0]
         W, theta, by_pivots = R.T @ W @ R, R.T @ (W @ (R @ b)), by_pivots - 2 * np.log(R.diagonal()).sum()
     at, roots = np.array([position]), np.sqrt(W.diagonal())
-    of_W = abs(middle(stretches.inverses(k, at))[0] - W) / np.outer(roots, roots)
+    of_W = abs(stretches.rough_inverses(k, at)[0][0] - W) / np.outer(roots, roots)
     of_theta = abs(middle(stretches.thetas(np.array([k]), at))[0] - theta) / roots / (stretches.x[k, position] or 1)
     return float(np.maximum(of_W.max(), of_theta.max())), float(abs(by_pivots - log_det))

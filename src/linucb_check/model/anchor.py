@@ -125,9 +125,11 @@ class Anchor:
 def b_magnitudes(changes: Changes) -> FloatArray:
     """(B) Return |w·X·A| of each change (changes, d). Where it may have underflowed, it is raised."""
     rough = changes.in_floats()
-    sizes = abs(rough.rows[:, :-1]) * abs(rough.rows[:, -1] * rough.factors("weights"))[:, None]
-    is_zero = (changes.rows[:, :-1] == 0) | ((changes.rows[:, -1] == 0) | (changes.factors("weights") == 0))[:, None]
-    return np.where(is_zero, 0, np.maximum(sizes, UNDERFLOW))
+    sizes = abs(rough.rows[:, :-1])
+    sizes *= abs(rough.rows[:, -1] * rough.factors("weights"))[:, None]
+    is_rewarded = (changes.rows[:, -1] != 0) & (changes.factors("weights") != 0)
+    sizes[(sizes < UNDERFLOW) & (changes.rows[:, :-1] != 0) & is_rewarded[:, None]] = UNDERFLOW
+    return sizes
 
 
 def first_anchors(layout: Layout) -> list[Anchor]:
