@@ -72,6 +72,12 @@ def test_a_fault_in_the_scores_is_named_and_no_other(bug):
     assert set(causes(buggy(bug, model="disjoint"))) == {bug}
 
 
+def test_a_state_that_is_logged_now_and_then_beside_scores_in_every_round():
+    run = buggy("lam_differs", log=("scores", "W"))
+    run["W"] = [W if t % 2 else None for t, W in enumerate(run["W"])]
+    assert set(causes(run)) == {"lam_differs"}
+
+
 def test_one_wrong_entry_among_many_matrices_is_shown_and_has_no_cause():
     run = buggy(log=("W",), dim=260, rounds=20)
     run["W"][11][200, 7] += 0.5

@@ -78,7 +78,7 @@ class Search:
         if excerpt.actions.shape[2] <= MOST_STACKED:
             return probes
         arms, features = [excerpt.chosen[probes.rows]], list[Indices]()
-        for place in range(len(rounds)):
+        for place in np.flatnonzero(np.any([log.present for log in probes.logged.values()], axis=0)):
             fit = self.judge.compare(variant or self.base, probes.take(np.array([place])))
             arms.append(fit.gaps.argmin(axis=1))
             for name in fit.residual.keys() & {"scores", *MATRICES}:
@@ -91,7 +91,7 @@ class Search:
         return replace(
             probes,
             arms=np.unique(np.concatenate(arms)) if self.base.disjoint else None,
-            features=np.unique(features) if features else None,
+            features=np.unique(np.concatenate(features)) if features else None,
             replays={},
         )
 
