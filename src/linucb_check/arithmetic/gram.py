@@ -1,6 +1,7 @@
 """Exact sums of outer products, as integers over one denominator for each column."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -26,6 +27,12 @@ def denominators(rows: NDArray[Any]) -> Objects:
     whole = (mantissa * 2.0**53).astype(np.int64)
     lowest_bit = exponent + np.frexp(whole & -whole)[1] - 54
     return np.array([1 << -int(e) for e in (lowest_bit * (whole != 0)).min(axis=1, initial=0)], dtype=object)
+
+
+def squared_length(numbers: Iterable[Any]) -> Fraction:
+    ratios = [number.as_integer_ratio() for number in numbers]
+    common = math.lcm(*{bottom for _, bottom in ratios})
+    return Fraction(sum((top * (common // bottom)) ** 2 for top, bottom in ratios), common**2)
 
 
 def _shifts(powers_of_two: Objects) -> NDArray[np.int32]:
@@ -131,16 +138,6 @@ class Gram:
         """Of the rows z with each entry times its factor, a Fraction."""
         tops, bottoms = np.array([factor.as_integer_ratio() for factor in factors], dtype=object).T
         return Gram(self.integers * np.outer(tops, tops), self.scale * bottoms)
-
-    def mixed_by(self, matrix: NDArray[np.float64]) -> "Gram":
-        """Of the rows z with all entries but the last mapped by a matrix of whole numbers."""
-        from flint import fmpz_mat
-
-        scale, whole = np.full(len(self.scale), math.lcm(*self.scale), dtype=object), np.eye(len(self.scale))
-        whole[:-1, :-1] = matrix
-        left = fmpz_mat(whole.astype(np.int64).tolist())
-        product = left * fmpz_mat(self.over(scale).tolist()) * left.transpose()
-        return Gram(elementwise(int, np.array(product.tolist(), dtype=object)), scale)
 
     def over(self, scale: Objects) -> Objects:
         """The integers for a scale that is a multiple of this one."""

@@ -19,6 +19,7 @@ from linucb_check.engine.deciding import BlockAudit
 
 _FURTHER = 10  # rounds past the first wrong one: two programs do not have their worst errors in the same round
 _MOST, _LEAST = 16, 1 / 64  # a log's error, as a multiple of that of a method that it is like
+_MOST_SHORTFALL = 1.25  # likewise. It is seldom as large as the errors of the two scores that meet in it
 _GROSS = 0.1  # an error this large looks like any other fault
 _IN_MEMORY = 20_000  # rounds
 
@@ -38,7 +39,7 @@ def _largest(shares: FloatArray) -> FloatArray:
 
 
 def _sound_shares(q: Quantities, replay: Replay, name: str, size: FloatArray) -> FloatArray:
-    states = q.block.held_after
+    states = q.block.held_after[q.rounds]
     if name in ("choice", "scores"):
         rough = scores.RoughScores(q)
         return rough.rounding(1, replay) / rough.sizes()
@@ -62,25 +63,26 @@ class Drift:
     def _observe(self, audit: BlockAudit) -> None:
         if (outcome := audit.outcomes.get(self._id)) is None:
             return
-        q, sizes, states = audit.q, audit.facts.sizes, audit.block.held_after
+        claim, found = next(iter(outcome.comparisons.items()))
+        q = audit.q if found.rounds is None else Quantities(audit.facts, audit.q.source, audit.q.history, found.rounds)
+        sizes, states, asymmetry = audit.facts.sizes, audit.block.held_after[q.rounds], np.zeros(len(q.index))
         if self._id == "choice":
             size = scores.rough_played_size(q, middle(q.held_radius))
-            errors, asymmetry = q.held_shortfall.bounds().lo / size, np.zeros(len(size))
+            errors = q.held_shortfall.bounds().lo / size
             self._sound_misses += sound_misses(audit)
         else:
-            claim, found = next(iter(outcome.comparisons.items()))
             assert found.size is not None
-            self._name, size = FIELDS[claim.evaluate], found.size.bounds().hi + np.zeros(audit.block.size)
-            errors, asymmetry = middle(found.left) / size, np.zeros(audit.block.size)
+            self._name, size = FIELDS[claim.evaluate], found.size.bounds().hi + np.zeros(len(q.index))
+            errors = middle(found.left) / size
         if self._name == "W":
             W = nearest_floats(q.logged("W")[0])
             asymmetry = _largest(abs(W - W.swapaxes(0, 1)) / size)
         replays = map(audit.facts.replay.of_method, range(len(METHODS)))
         sound = np.array([_largest(_sound_shares(q, replay, self._name, size)) for replay in replays])
-        shrunk = (sizes.V_diagonal(states) / sizes.of_first_state("V")[audit.block.lane].T).max(axis=0)
+        shrunk = (sizes.V_diagonal(states) / sizes.of_first_state("V")[audit.block.lane[q.rounds]].T).max(axis=0)
         amplified = EPSILON[self._dtype] * shrunk / np.exp(sizes.log_kept[states])
         columns = q.index + audit.block.start + 1.0, _largest(errors), sound, amplified, asymmetry
-        self._parts.append(_Errors(*(column[..., outcome.judged] for column in columns)))
+        self._parts.append(_Errors(*(column[..., outcome.judged[q.rounds]] for column in columns)))
 
     @cached_property
     def _errors(self) -> _Errors:
@@ -100,8 +102,8 @@ class Drift:
     def like_a_sound_method(self) -> str | None:
         """Before the first failure and around it the errors are like one method's, and later they are no worse."""
         case, first, error = self._case, self._first, self._first_error
-        # Below the cap, an error that is like a sound method's is no violation, unless `rtol` makes it one.
-        if self._dtype == "exact" or not (0.99 * CAP if case.rtol is None else 0) < error < np.inf:
+        # Well below the cap, an error that is like a sound method's is no violation, unless `rtol` makes it one.
+        if self._dtype == "exact" or not (CAP / 10 if case.rtol is None else 0) < error < np.inf:
             return None
         found, least = self._errors, FLOOR[self._dtype] if case.rtol is None else 0
         before, near = (first / 2 <= found.rounds) & (found.rounds < first), abs(found.rounds - first) <= _FURTHER
@@ -110,12 +112,12 @@ class Drift:
             np.array([x[..., span].max(axis=-1, initial=least) for span in spans]) for x in (found.logged, found.sound)
         )
         ratios = np.minimum(logged, 1)[:, None] / sound
-        # Errors leap in the first rounds, as V fills; and a choice shows an error only in a near tie.
-        is_steady = self._id != "choice" and first > 4 * case.findings.dimension
-        is_like = (ratios <= _MOST).all(axis=0) & (ratios[: -1 if is_steady else 1] >= _LEAST).all(axis=0)
-        if self._id == "choice":
+        is_like = (ratios <= (_MOST_SHORTFALL if self._id == "choice" else _MOST)).all(axis=0) & (ratios[0] >= _LEAST)
+        if self._id == "choice":  # which shows an error only in a near tie
             misses = np.count_nonzero(found.logged > FLOOR[self._dtype] / 100)
             is_like &= abs(np.log((misses + 5) / (self._sound_misses + 5))) <= np.log(3)
+        elif before.any() and first > 4 * case.trace.features:  # once V has filled, rounding creeps
+            is_like &= ratios[1] >= (ratios[0] / 4 if case.trace.settings.window is None else _LEAST)
         if not is_like.any() or (error > _GROSS and not before.any()):
             return None
         method = int(np.argmin(np.where(is_like, abs(np.log(ratios[0])), np.inf)))

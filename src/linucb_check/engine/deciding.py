@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from linucb_check.allowance.rule import DOUBT_MARGIN
-from linucb_check.arithmetic.comparison import Comparison, Num
+from linucb_check.arithmetic.comparison import Comparison, Num, everywhere
 from linucb_check.arithmetic.interval import Interval
 from linucb_check.checks import Check, Checks, Claim
 from linucb_check.checks.facts import Facts
@@ -63,16 +63,20 @@ class BlockAudit:
             facts.geometry.sharpen(np.arange(self.block.size))
         self.q = Quantities(facts, enclosed.enclosures, history)
         self._met: dict[Need, Any] = {}
-        self._every = np.broadcast_to(np.ones(self.block.size, bool), self.block.size)  # read-only, since it is shared
+        self._every, self._none = np.ones(self.block.size, bool), np.zeros(self.block.size, bool)
+        self._every.flags.writeable = self._none.flags.writeable = False  # since they are shared
         self.outcomes: dict[str, Ruling] = {}
         self.settled = Counter[str]()  # by check: the rounds whose sides agree, and which a known inequality orders
+        if self.block.start == 0 and facts.kind.initial_V:
+            climb(enclosed.narrowings(fine), np.flatnonzero(self._is_first_state_wide()), self._narrow_first_state)
         for check in checks.in_order:
             if (outcome := self._decide(check)) is not None:
                 self.outcomes[check.id] = outcome
                 if check.is_remembered:
                     history.remember(check.id, facts, outcome.holds | outcome.doubted | ~outcome.judged, outcome.fails)
             if check.id == "choice" and self.meeting(SERIES["total_slack"].needs) is not None:
-                self._narrow_the_slack(history.carried(Quantities.total_slack))
+                self._narrow_terms("slack", history.carried(Quantities.total_slack))
+                self._narrow_terms("round_certificate", history.carried(Quantities.regret_certificate))
 
     def meeting(self, needs: Iterable[Need]) -> Flags | None:
         """The rounds that meet all the needs, or None if there is none."""
@@ -80,8 +84,8 @@ class BlockAudit:
         for need in needs:
             if need not in self._met:
                 met = need.met(self.facts)
-                count = int(np.count_nonzero(met))
-                self._met[need] = count > 0 if count in (0, np.size(met)) else met
+                count = np.count_nonzero(met) if isinstance(met, np.ndarray) else None
+                self._met[need] = bool(met) if count is None else bool(count) if count in (0, met.size) else met
             met = self._met[need]
             if met is False or (met is not True and not (rounds := rounds & met).any()):
                 return None
@@ -95,7 +99,7 @@ class BlockAudit:
         """In balls, but for the running sums, which would mean going over every earlier round."""
         return Quantities(self.facts, self.fine.balls, BorrowedHistory(self.q, self.fine.balls.field), rounds)
 
-    def _narrowed(self, narrow: Callable[[Indices], None], rounds: Indices) -> Quantities:
+    def _narrowed(self, narrow: Callable[[Indices], object], rounds: Indices) -> Quantities:
         narrow(rounds)
         return Quantities(self.facts, self.enclosed.enclosures, BorrowedHistory(self.q), rounds)
 
@@ -116,33 +120,42 @@ class BlockAudit:
         for rung in self.ladder.one_by_one(balls_can_tell=claim.long_sum or not self.block.is_short):
             yield rung, partial(self.quantities, self.fine.on(rung))
 
-    def _narrow_the_slack(self, earlier: Num | None) -> None:
-        """Narrow the widest s_t of the block, so that S_t stays narrow and no other round has to be redone."""
-        slack, before = cast(Interval, self.q.slack), Interval.lift(0 if earlier is None else earlier.bounds())
-        room = max(0, 0.9 * VALUE_WIDTH * max(1, before.lo + slack.lo.sum()) - (before.hi - before.lo))
+    def _is_first_state_wide(self) -> Flags:
+        """Whether log D_0 would take over half of a value's width, as one flag."""
+        found = self.enclosed.enclosures.of_states("log_ratio", self.block.states_before("fresh", [0])).total()
+        return ~(found.hi - found.lo <= VALUE_WIDTH / 2)
+
+    def _narrow_first_state(self, narrow: Callable[[Indices], object], first_round: Indices) -> Flags:
+        narrow(first_round)
+        return ~self._is_first_state_wide()
+
+    def _narrow_terms(self, name: str, earlier: Num | None) -> None:
+        """Narrow the widest of those terms, so that their sum stays narrow and no other round has to be redone."""
+        terms, before = getattr(self.q, name), Interval.lift(0 if earlier is None else earlier.bounds())
+        room = max(0, 0.9 * VALUE_WIDTH * max(1, before.lo + terms.lo.sum()) - (before.hi - before.lo))
 
         def widest(share: float) -> Indices:
             """Return the rounds to narrow, if the block would take more than that share of the room."""
-            widths = np.where(self.facts.offered_so_far, slack.hi - slack.lo, 0)
+            widths = np.where(self.facts.offered_so_far, terms.hi - terms.lo, 0)
             if widths.sum() <= share * room:
                 return np.zeros(0, np.intp)
             order = np.argsort(widths)
             return np.sort(order[~(np.cumsum(widths[order]) <= share * room / 2)])
 
         def settle(share: float, attempt: Attempt, rounds: Indices) -> Flags:
-            finer = attempt[1](rounds).slack.bounds()
-            slack[rounds] = Interval(np.fmax(slack.lo[rounds], finer.lo), np.fmin(slack.hi[rounds], finer.hi))
+            finer = getattr(attempt[1](rounds), name).bounds()
+            terms[rounds] = Interval(np.fmax(terms.lo[rounds], finer.lo), np.fmin(terms.hi[rounds], finer.hi))
             return ~np.isin(rounds, widest(share))
 
         # Floats are cheap enough to leave room for later blocks. Balls are not.
         left = climb(self.narrower(with_balls=False), widest(0.5), partial(settle, 0.5))
         if len(left) and self.ladder.has_balls and len(rounds := widest(1)):
-            say_why(self.block, rounds, "precise arithmetic: floats leave the slack too wide")
+            say_why(self.block, rounds, "precise arithmetic: floats leave a sum too wide")
             self.enclosed.reached("precise", rounds)
             settle(1, ("precise", self.with_borrowed_sums), rounds)
 
     def _compare(self, claim: Claim, rounds: Flags) -> Comparison:
-        if not claim.is_sparse or rounds.all():
+        if not claim.is_sparse or everywhere(rounds):
             return (claim.quick or claim.evaluate)(self.q)
         some = np.flatnonzero(rounds)
         return replace(claim.evaluate(Quantities(self.facts, self.q.source, self.q.history, some)), rounds=some)
@@ -153,38 +166,38 @@ class BlockAudit:
         return found.by_round(rounds)
 
     def _decide(self, check: Check) -> Ruling | None:
-        asked = {claim: self.meeting(check.needs + claim.needs) for claim in check.claims}
-        applying = {claim: rounds for claim, rounds in asked.items() if rounds is not None}
+        applying = {
+            claim: met for claim in check.claims if (met := self.meeting(check.needs + claim.needs)) is not None
+        }
         if not applying:
             return None
         judged = reduce(np.logical_or, applying.values())
-        outcome = Ruling(judged, judged.copy(), *np.zeros((3, self.block.size), bool))
+        outcome = Ruling(judged, judged, self._none, self._none, self._none)
         for claim, rounds in applying.items():
             if claim.identity:
-                holds, fails = (
-                    self.enclosed.errors[claim.evaluate] <= ACCEPTED_ERROR,
-                    self.enclosed.refuted[claim.evaluate],
-                )
+                holds = self.enclosed.errors[claim.evaluate] <= ACCEPTED_ERROR
+                if everywhere(holds):
+                    continue
+                fails = self.enclosed.refuted[claim.evaluate]
             else:
-                outcome.comparisons[claim] = self._compare(claim, rounds)
-                holds, fails = self._by_round(check, outcome.comparisons[claim], self.block.size)
-            if holds.all():
-                continue
+                found = outcome.comparisons[claim] = self._compare(claim, rounds)
+                if found.is_settled is None and everywhere(found.holds):
+                    continue
+                holds, fails = self._by_round(check, found, self.block.size)
             if not claim.identity and not claim.is_settled and check.group != "rounding":
                 above_floor = len(self.facts.above_floor)
                 self._refine(check, claim, np.flatnonzero(rounds & ~holds & ~fails & ~outcome.fails), holds, fails)
                 if len(self.facts.above_floor) > above_floor:  # the report shows the tolerance that was applied
                     outcome.comparisons[claim] = self._compare(claim, rounds)
             if claim.has_margin and self.facts.above_floor:
-                outcome.doubted |= self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
+                outcome.doubted = outcome.doubted | self._spare(check, claim, np.flatnonzero(rounds & fails), fails)
             if check.group == "input":
                 first = self.block.start + int(holds.argmin()) + 1
                 raise InputError(f"{check.statement} in round {first}: {claim.text}.")
             if claim.without_slack:
                 outcome.leaning = fails & outcome.holds
-            outcome.holds &= holds | ~rounds
-            outcome.fails |= fails & rounds
-        outcome.doubted &= ~outcome.fails
+            outcome.holds, outcome.fails = outcome.holds & (holds | ~rounds), outcome.fails | (fails & rounds)
+            outcome.doubted = outcome.doubted & ~outcome.fails
         return outcome
 
     def _spare(self, check: Check, claim: Claim, failing: Indices, fails: Flags) -> Flags:

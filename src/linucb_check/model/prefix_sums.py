@@ -92,9 +92,10 @@ def grams(
 
     def pieces() -> Iterator[tuple[Indices, A]]:
         edges = np.searchsorted(states, block.starts)
-        idle = (np.diff(edges) == 1) & (states[edges[:-1] % len(states)] == block.starts[:-1])
+        counts = edges[1:] - edges[:-1]
+        idle = (counts == 1) & (states[edges[:-1] % len(states)] == block.starts[:-1])
         # Among many arms most are not played, so their anchors are taken many at a time.
-        for is_idle, group in groupby(np.flatnonzero(np.diff(edges)).tolist(), idle.tolist().__getitem__):
+        for is_idle, group in groupby(counts.nonzero()[0].tolist(), idle.tolist().__getitem__):
             lanes = list(group)
             for first in range(0, len(lanes), size) if is_idle else ():
                 some = lanes[first : first + size]
@@ -138,7 +139,8 @@ def rounded_grams(arithmetic: Batched[A], block: Block, states: Indices) -> Iter
 def grams_at(block: Block, states: Indices, splits: int = 0) -> Iterator[tuple[Any, FloatArray]]:
     """Yield the Gram matrix of each of a few sorted states, with matrix products for the changes between them.
 
-    It is in floats, or in pairs if it `splits` them. (G) With it come errors e, such that entry (i, j) is within √(e_i·e_j).
+    It is in floats, or in pairs if it `splits` the products. (G) With it come errors e, such that entry (i, j) is
+    within √(e_i·e_j).
     """
     exact, lam, unit = block.leading, refill(block.settings), Pairs.unit if splits else Floats.unit
     changes, ridge = exact.in_floats(), np.append(np.full(block.d, nearest_floats(np.array(lam))), 0)
