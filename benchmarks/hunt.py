@@ -220,9 +220,7 @@ def main():
         found.append(measure(draw(seed, options.embeddings), options.through))
         print(found[-1][1], file=sys.stderr, flush=True)
     ratios = np.array([ratio for ratio, _ in found if ratio < np.inf])
-    print(
-        f"Median {np.median(ratios):.2f}; {(ratios >= 1).sum()} of {len(ratios)} audits are as fast as their learners.\n"
-    )
+    print(f"Median {np.median(ratios):.2f}; {(ratios >= 1).sum()} of {len(ratios)} are as fast as their learners.\n")
     print("| seed | run | status | learner, s | audit, s | times as fast | extra MB |\n|--:|---|---|--:|--:|--:|--:|")
     print(*(line for _, line in sorted(found)[:10]), sep="\n")
 

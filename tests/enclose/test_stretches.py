@@ -12,6 +12,7 @@ from linucb_check.enclose import in_stretches
 from linucb_check.enclose.efforts import Effort
 from linucb_check.enclose.enclosures import Enclosures
 from linucb_check.model.block import blocks
+from linucb_check.model.prefix_sums import enclosed_b
 
 SCREENED, PLAIN = Effort(), Effort(is_sharp=True)
 ACCURATE, ONE_BY_ONE = Effort(1, is_sharp=True), Effort(2, np.inf, is_sharp=True)
@@ -103,6 +104,13 @@ def test_b_is_enclosed_on_each_entrys_own_scale(short):
     assert missed(found) == []
     assert max(high - low for _, low, high, _ in found[1::3]) < 1e-49
     assert {(low, high) for _, low, high, _ in found[2::3]} == {(0, 0)}
+
+
+def test_b_is_unknown_after_sums_that_overflow(short):
+    run = {"action": np.full((9, 1), 1e-305), "reward": [1e305] * 7 + [1, 1], "b": np.ones((9, 1))}
+    with np.errstate(all="ignore"):
+        *_, last = map(enclosed_b, blocks(lc.Trace(**run, lam=1, discount=0.5, policy="any")))
+    assert (last.lo <= last.hi).all()
 
 
 def spoil(monkeypatch, name, size, entry):

@@ -55,12 +55,14 @@ def test_a_bound_that_holds_only_by_its_slack():
 
 
 @pytest.mark.parametrize("copies", [1, 2])
-@pytest.mark.parametrize(("checks", "code"), [("choice", 0), ("choice,logged_W", 1), ("choise", 2)])
+@pytest.mark.parametrize(
+    ("checks", "code"), [("choice", 0), ("choice,logged_W", 1), ("logged_W --require choice", 1), ("choise", 2)]
+)
 def test_a_required_check_must_be_proved(checks, code, copies, tmp_path):
     paths = [str(tmp_path / f"{copy}.jsonl") for copy in range(copies)]
     for path in paths:
         lc.Trace(**RUN).write(path)
-    result = CliRunner().invoke(main, ["audit", *paths, "--require", checks, "--jobs", "1"])
+    result = CliRunner().invoke(main, ["audit", *paths, "--require", *checks.split(), "--jobs", "1"])
     assert result.exit_code == code
     assert ("`logged_W` is required, but is skipped" in result.output) == (code == 1)
 

@@ -57,7 +57,7 @@ class Stretches:
         of_fading = 0.0
         if keeps is not None:
             self._faded = np.cumprod(np.insert(keeps, 0, 1, axis=1), axis=1)
-            of_fading = 4 * gamma(2 * _prefix_sums(1.0 * (keeps != 1)))
+            of_fading = 4 * gamma(2 * np.arange(keeps.shape[1] + 1))
         if weights is not None:
             rows = rows * np.sqrt(abs(weights) / (1 if keeps is None else self._faded[:, 1:]))[..., None]
         self._signs = None if weights is None or (weights >= 0).all() else np.where(weights < 0, -1.0, 1.0)

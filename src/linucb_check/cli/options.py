@@ -35,7 +35,13 @@ _OPTIONS = {
         show_default=True,
         help="Which of exactly tied actions may be played.",
     ),
-    "require": click.option("--require", metavar="CHECKS", help="Fail unless these are proved: choice,logged_W."),
+    "require": click.option(
+        "--require",
+        metavar="CHECKS",
+        multiple=True,
+        callback=lambda _context, _option, lists: ",".join(lists) if lists else None,
+        help="Fail unless these are proved: choice,logged_W.",
+    ),
     "diagnose": click.option(
         "--no-diagnose", "diagnose", flag_value=False, default=True, help="Seek no stage or cause of a failure."
     ),
