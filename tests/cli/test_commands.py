@@ -108,7 +108,8 @@ def test_python_keywords_become_flags_with_the_same_values(run):
 
 def test_diagnosis_can_be_turned_off(run):
     full, bare = (json.loads(run(f"audit fail.jsonl --json {flag}").stdout) for flag in ("", "--no-diagnose"))
-    assert full["stage"] and "lam_inverted" in [cause["id"] for cause in full["causes"]]
+    assert full["stage"]
+    assert "lam_inverted" in [cause["id"] for cause in full["causes"]]
     assert (bare["stage"], bare["causes"], bare["checks"]) == (None, [], full["checks"])
     assert (full["command"], bare["command"]) == (
         "linucb-check audit fail.jsonl",
@@ -119,4 +120,5 @@ def test_diagnosis_can_be_turned_off(run):
 def test_diagnosis_can_be_turned_off_in_a_sweep(run):
     full, bare = (run(f"audit pass.jsonl fail.jsonl --jobs 1 --json {flag}") for flag in ("", "--no-diagnose"))
     assert (full.exit_code, bare.exit_code) == (1, 1)
-    assert "lam_inverted" in full.stdout and "lam_inverted" not in bare.stdout
+    assert "lam_inverted" in full.stdout
+    assert "lam_inverted" not in bare.stdout

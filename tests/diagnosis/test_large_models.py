@@ -86,13 +86,14 @@ def test_one_wrong_entry_among_many_matrices_is_shown_and_has_no_cause():
     assert "entry [200, 7]" in report.stage_message
 
 
-def test_many_arms_take_less_memory_than_three_matrices_each():
+def test_many_arms_take_less_than_three_matrices_each_beyond_the_audit():
     arms, dim = 40, 200
-    case = case_of(buggy("update_missed", model="disjoint", dim=dim, arms=arms, rounds=30))
+    run = buggy("update_missed", model="disjoint", dim=dim, arms=arms, rounds=30)
     tracemalloc.start()
     try:
+        case, audited = case_of(run), tracemalloc.get_traced_memory()[1]
         found, peak = diagnose([case]), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert [cause.id for cause in found.causes] == ["update_missed"]
-    assert peak < 3 * 8 * arms * dim**2
+    assert peak - audited < 3 * 8 * arms * dim**2

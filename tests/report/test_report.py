@@ -58,8 +58,10 @@ def test_a_state_is_eliminated_only_when_more_than_its_sums_is_asked_for(by_hand
     eliminated = []
     monkeypatch.setattr("linucb_check.report.states.gauss_jordan", lambda V: eliminated.append(V) or lc.gauss_jordan(V))
     state = lc.audit(by_hand).state(2)
-    assert all(type(entry) is Fraction for entry in [*state.V.flat, *state.b]) and not eliminated
-    assert (state.V @ state.W).tolist() == [[1, 0], [0, 1]] and (state.V @ state.theta).tolist() == state.b.tolist()
+    assert all(type(entry) is Fraction for entry in [*state.V.flat, *state.b])
+    assert not eliminated
+    assert (state.V @ state.W).tolist() == [[1, 0], [0, 1]]
+    assert (state.V @ state.theta).tolist() == state.b.tolist()
     assert (state.det, state.sign, len(eliminated)) == (5, 1, 1)
 
 
