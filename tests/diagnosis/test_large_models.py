@@ -72,6 +72,12 @@ def test_a_fault_in_the_scores_is_named_and_no_other(bug):
     assert set(causes(buggy(bug, model="disjoint"))) == {bug}
 
 
+def test_a_state_that_is_logged_now_and_then_beside_scores_in_every_round():
+    run = buggy("lam_differs", log=("scores", "W"))
+    run["W"] = [W if t % 2 else None for t, W in enumerate(run["W"])]
+    assert set(causes(run)) == {"lam_differs"}
+
+
 def test_one_wrong_entry_among_many_matrices_is_shown_and_has_no_cause():
     run = buggy(log=("W",), dim=260, rounds=20)
     run["W"][11][200, 7] += 0.5
@@ -80,13 +86,14 @@ def test_one_wrong_entry_among_many_matrices_is_shown_and_has_no_cause():
     assert "entry [200, 7]" in report.stage_message
 
 
-def test_many_arms_take_less_memory_than_three_matrices_each():
+def test_many_arms_take_less_than_three_matrices_each_beyond_the_audit():
     arms, dim = 40, 200
-    case = case_of(buggy("update_missed", model="disjoint", dim=dim, arms=arms, rounds=30))
+    run = buggy("update_missed", model="disjoint", dim=dim, arms=arms, rounds=30)
     tracemalloc.start()
     try:
+        case, audited = case_of(run), tracemalloc.get_traced_memory()[1]
         found, peak = diagnose([case]), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert [cause.id for cause in found.causes] == ["update_missed"]
-    assert peak < 3 * 8 * arms * dim**2
+    assert peak - audited < 3 * 8 * arms * dim**2

@@ -9,10 +9,13 @@ from kinds.test_containment_by_kind import numbers
 import linucb_check as lc
 from linucb_check.arithmetic import preconditioner, triangular
 from linucb_check.enclose import in_stretches
-from linucb_check.enclose.efforts import ACCURATE, ONE_BY_ONE, PLAIN, SCREENED
+from linucb_check.enclose.efforts import Effort
 from linucb_check.enclose.enclosures import Enclosures
 from linucb_check.model.block import blocks
+from linucb_check.model.prefix_sums import enclosed_b
 
+SCREENED, PLAIN = Effort(), Effort(is_sharp=True)
+ACCURATE, ONE_BY_ONE = Effort(1, is_sharp=True), Effort(2, np.inf, is_sharp=True)
 efforts = pytest.mark.parametrize("effort", [PLAIN, ACCURATE, ONE_BY_ONE], ids=["plain", "accurate", "one by one"])
 
 
@@ -103,12 +106,19 @@ def test_b_is_enclosed_on_each_entrys_own_scale(short):
     assert {(low, high) for _, low, high, _ in found[2::3]} == {(0, 0)}
 
 
+def test_b_is_unknown_after_sums_that_overflow(short):
+    run = {"action": np.full((9, 1), 1e-305), "reward": [1e305] * 7 + [1, 1], "b": np.ones((9, 1))}
+    with np.errstate(all="ignore"):
+        *_, last = map(enclosed_b, blocks(lc.Trace(**run, lam=1, discount=0.5, policy="any")))
+    assert (last.lo <= last.hi).all()
+
+
 def spoil(monkeypatch, name, size, entry):
     """Put an error in one entry of each result of that size."""
     sound = getattr(triangular, name)
 
-    def spoilt(matrices):
-        found = sound(matrices)
+    def spoilt(matrices, **how):
+        found = sound(matrices, **how)
         if found.shape[-1] == size:
             found[(slice(None), *entry)] += 1e-8
         return found

@@ -47,15 +47,17 @@ class Border(NamedTuple):
 class Stretches:
     """Position t of a stretch is the state after t of its rows. The results hold where `certified`."""
 
-    def __init__(self, first: FloatArray | Pair, errors: FloatArray, changes: Border, splits: int = 1) -> None:
+    def __init__(
+        self, first: FloatArray | Pair, errors: FloatArray, changes: Border, splits: int, is_sharp: bool
+    ) -> None:
         """Take the first Gram matrices, with entry (i, j) within √(errors_i·errors_j), and the changes after them."""
-        rows, weights, keeps = changes
+        (rows, weights, keeps), self._is_sharp = changes, is_sharp and splits > 0
         # A state is `_faded` times a sum in which later rows weigh that much more. Nothing else knows of discounts.
         self._faded: FloatArray = np.ones((1, 1))
         of_fading = 0.0
         if keeps is not None:
             self._faded = np.cumprod(np.insert(keeps, 0, 1, axis=1), axis=1)
-            of_fading = 4 * gamma(2 * _prefix_sums(1.0 * (keeps != 1)))
+            of_fading = 4 * gamma(2 * np.arange(keeps.shape[1] + 1))
         if weights is not None:
             rows = rows * np.sqrt(abs(weights) / (1 if keeps is None else self._faded[:, 1:]))[..., None]
         self._signs = None if weights is None or (weights >= 0).all() else np.where(weights < 0, -1.0, 1.0)
@@ -65,18 +67,20 @@ class Stretches:
         shares = errors / abs(diagonal)
         # (G) What has left a window may have been far larger than x, which is then raised in the place of η.
         eta = shares[:, :-1].max(axis=1)
-        eta = np.fmax(eta, np.fmin(shares[:, -1], 1000 * eta))
+        eta = np.fmax(eta, np.minimum(shares[:, -1], 1000 * eta))
         first_x = np.sqrt(np.maximum(diagonal[:, -1] + errors[:, -1], errors[:, -1] / eta))[:, None]
         self._eta, self._first_x, self.x = eta[:, None], first_x, np.hypot(first_x, self._y_norm)
         self._last_roots = np.sqrt(diagonal[:, :-1] + np.einsum("sti,sti->si", rows[..., :-1], rows[..., :-1]))
-        self.preconditioner = Preconditioner(first[:, :-1, :-1], eta, splits)
+        self.preconditioner = Preconditioner(first[:, :-1, :-1], eta, splits, is_sharp)
         self._border(*self.preconditioner.times(rows[..., :-1]))
         first_error = self.preconditioner.omega[:, None]
-        self.omega = SAFETY * self._sigma * (first_error + 2 * self._delta) + of_fading
+        of_first = np.minimum(self._sigma, 1 + self._G_norm**2) * first_error
+        self.omega = SAFETY * (of_first + 2 * self._sigma * self._delta) + of_fading
         self.inverse_error = SAFETY * (self.omega + self._mu)
         self.det_error = SAFETY * (
             self.preconditioner.trace_error[:, None]
-            + self._G_norm * (first_error * self._G_norm + 2 * self._sigma * self._delta + 2 * self._nu)
+            + np.minimum(first_error * self._G_norm**2, self.preconditioner.frobenius_error[:, None] * self._GG_norm)
+            + 2 * self._G_norm * (self._sigma * self._delta + self._nu)
             + self._border_trace_error
             + self._mu**2
             + (self._d + 1) * (self.omega**2 + of_fading)
@@ -97,6 +101,7 @@ class Stretches:
         G = self._G = triangular.times(X, Z)
         residual, of_G, self._X_sizes = self._signed(X.mT).mT @ X.mT, G @ G.mT, abs(X)
         self._G_norm, self._sigma = np.sqrt(_prefix_sums(diagonals(of_G))), self._amplification()
+        self._GG_norm = _prefix_norms(of_G) + gamma(self._d) * self._G_norm**2
         residual += of_G
         diagonals(residual)[:] -= signs
         self._nu = SAFETY * gamma(self._positions + 1) * _prefix_norms(apply(self._X_sizes, lengths))
@@ -130,7 +135,7 @@ class Stretches:
 
     def _solve(self, b: FloatArray, y: FloatArray) -> tuple[FloatArray, ...]:
         """Return φ_0 ≈ R·b; h ≈ X·(y − Z·φ_0); the error of h; and that which R's products put into p."""
-        first, first_error = self.preconditioner.times(b[:, None])
+        first, first_error = self.preconditioner.times(b[:, None], self._is_sharp)
         first, y_norm = first[:, 0], _prefix_norms(y)
         left = y - apply(self._Z, first)
         h = apply(self._X, left)
@@ -157,22 +162,25 @@ class Stretches:
         """Enclose θ̂ (n, d) at n positions of those stretches."""
         (phi, length, zeta, xi), R, scale = self._estimates, self.preconditioner.R, self.preconditioner.scale
         error = SAFETY * (np.sqrt(self._sigma) * zeta + xi + gamma(self._d + 1) * length)[stretches, positions, None]
-        return Interval.around(
-            (phi @ R)[stretches, positions] * scale[stretches], error * (np.linalg.norm(R, axis=1) * scale)[stretches]
-        )
+        thetas = phi[stretches, positions] @ R[0] if len(R) == 1 else (phi @ R)[stretches, positions]
+        return Interval.around(thetas * scale[stretches], error * (np.linalg.norm(R, axis=1) * scale)[stretches])
 
-    def inverses(self, k: int, positions: Positions) -> Interval:
-        """Enclose W (n, d, d) at n rising positions of stretch k."""
+    def rough_inverses(self, k: int, positions: Positions) -> tuple[FloatArray, FloatArray]:
+        """Return W (n, d, d) at n rising positions of stretch k, and the root of the first state's diagonal."""
         R = self.preconditioner.R[k] * self.preconditioner.scale[k]
         steps, found = self._G[k, : positions[-1]] @ R, np.empty((len(positions), *R.shape))
         signed, W, done = steps if self._signs is None else steps * self._signs[k, : len(steps), None], R.T @ R, 0
         roots = np.sqrt(W.diagonal())
         for place, position in enumerate(positions.tolist()):
             W, done = np.subtract(W, np.dot(signed[done:position].T, steps[done:position]), out=found[place]), position
-        share = SAFETY * (self._error_of_squares(2.0**-53) + self._sigma * self.omega)
-        share, faded = (x[k, positions, None, None] for x in np.broadcast_arrays(share, self._faded))
-        found /= faded
-        return Interval.around(found, share / faded * np.outer(roots, roots))
+        found /= np.broadcast_to(self._faded, self.omega.shape)[k, positions, None, None]
+        return found, roots
+
+    def inverses(self, k: int, positions: Positions) -> Interval:
+        """Enclose those matrices."""
+        W, roots = self.rough_inverses(k, positions)
+        shares = SAFETY * (self._error_of_squares(2.0**-53) + self._sigma * self.omega) / self._faded
+        return Interval.around(W, shares[k, positions, None, None] * np.outer(roots, roots))
 
     def squared_distances(self, star: FloatArray) -> Interval:
         """Enclose ‖θ̂ − θ*‖² in the V norm, which is the part of the misfit of θ* that a regression explains."""
