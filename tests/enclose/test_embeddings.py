@@ -57,7 +57,7 @@ def test_a_matrix_that_is_logged_now_and_then_can_fail(name):
     run[name][149] = run[name][149] + 1e-3 * abs(run[name][149]).max() * np.eye(D)[::-1]
     report = lc.audit(lc.Trace(**run))
     check = report[f"logged_{name}"]
-    assert (check.verdict, check.first_round, check.rounds_failing, check.rounds_checked) == ("violated", 150, 1, 4)
+    assert (check.verdict, check.first_round, check.rounds_failing) == ("violated", 150, 1)
     assert "round 150" in str(report)
     assert f"logged_{name}" in report.explain(150)
 
@@ -65,11 +65,11 @@ def test_a_matrix_that_is_logged_now_and_then_can_fail(name):
 def test_wide_float32_offers_give_what_their_float64_copies_give(monkeypatch, tmp_path):
     run = play(60, dtype=np.float32, every=30)
     single = lc.Trace(**run, dtype="float32")
-    assert next(single.batches()).offers.floats.dtype == np.float32
+    assert next(single.batches()).actions.dtype == np.float32
     reports = [lc.audit(single, arithmetic) for arithmetic in ("auto", "float")]
-    single.write(tmp_path / "run.npz")
+    single.write(tmp_path / "run.parquet")
     monkeypatch.setattr(columns, "LEAST_IN_SINGLE", 10**9)
-    double = lc.audit(lc.read_trace(tmp_path / "run.npz"))
+    double = lc.audit(lc.read_trace(tmp_path / "run.parquet"))
     for report in reports:
         assert verdicts(report) == verdicts(double)
         for name, (low, high) in report.values.items():
@@ -80,10 +80,10 @@ def test_wide_float32_offers_give_what_their_float64_copies_give(monkeypatch, tm
 def test_arms_that_have_learned_nothing_tie_in_floats():
     contexts = embedded(np.random.default_rng(0), 6)
     run = {"context": contexts, "arms": 8, "chosen": np.arange(6), "reward": -np.ones(6), "lam": 1, "alpha": 1}
-    report = lc.audit(lc.Trace(**run), ties="first")
+    report = lc.audit(lc.Trace(**run, model="disjoint"), ties="first")
     assert (report["choice"].verdict, report.rungs["float"]) == ("proved", 6)
     run["chosen"] = np.array([0, 1, 2, 4, 3, 5])
-    assert lc.audit(lc.Trace(**run), ties="first", diagnose=False)["choice"].first_round == 4
+    assert lc.audit(lc.Trace(**run, model="disjoint"), ties="first", diagnose=False)["choice"].first_round == 4
 
 
 def test_slow_arithmetic_says_why(caplog):

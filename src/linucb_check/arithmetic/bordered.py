@@ -56,7 +56,7 @@ class Stretches:
         self._faded: FloatArray = np.ones((1, 1))
         of_fading = 0.0
         if keeps is not None:
-            self._faded = np.cumprod(np.insert(keeps, 0, 1, axis=1), axis=1)
+            self._faded = np.cumprod(np.insert(keeps, 0, 1, axis=1), axis=1, dtype=np.float64)
             of_fading = 4 * gamma(2 * np.arange(keeps.shape[1] + 1))
         if weights is not None:
             rows = rows * np.sqrt(abs(weights) / (1 if keeps is None else self._faded[:, 1:]))[..., None]

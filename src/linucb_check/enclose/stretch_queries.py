@@ -15,6 +15,7 @@ from linucb_check.trace.batch import Flags
 
 _ACTIONS = 800  # scored together
 LEAST_FEATURES, LEAST_ACTIONS, LEAST_ROUNDS = 96, 6, 4  # of a stretch that repays screening
+_ALIKE = 0.95  # the cosine between two actions from which screening no longer repays
 _KEPT_CELLS = 1 << 24  # of the factors that wait for the second look
 
 
@@ -25,7 +26,14 @@ def can_screen(block: Block, stretches: int) -> bool:
     only_the_best = "scores" not in batch.logged and batch.slate is None and batch.sets is None
     is_guessed = settings.radius_rule != "formula" and settings.radius_rule != "logged"
     repays = stretches * block.d**2 <= _KEPT_CELLS and LEAST_ROUNDS * stretches <= block.size
-    return is_large and only_the_best and is_guessed and repays
+    return is_large and only_the_best and is_guessed and repays and (block.lanes > 1 or not _are_alike(block))
+
+
+def _are_alike(block: Block) -> bool:
+    """Whether a round's actions are so nearly parallel that float32 would leave most of them as contenders."""
+    pairs = block.offers.floats[:: 1 + block.size // 16, :2].astype(float)
+    products = pairs @ pairs.mT
+    return bool(np.median(products[:, 0, 1] ** 2 - _ALIKE**2 * products[:, 0, 0] * products[:, 1, 1]) > 0)
 
 
 class StretchQueries:

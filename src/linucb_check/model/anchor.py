@@ -125,7 +125,7 @@ class Anchor:
 def b_magnitudes(changes: Changes) -> FloatArray:
     """(B) Return |w·X·A| of each change (changes, d). Where it may have underflowed, it is raised."""
     rough = changes.in_floats()
-    sizes = abs(rough.rows[:, :-1])
+    sizes: FloatArray = abs(rough.rows[:, :-1])
     sizes *= abs(rough.rows[:, -1] * rough.factors("weights"))[:, None]
     is_rewarded = (changes.rows[:, -1] != 0) & (changes.factors("weights") != 0)
     sizes[(sizes < UNDERFLOW) & (changes.rows[:, :-1] != 0) & is_rewarded[:, None]] = UNDERFLOW
