@@ -59,3 +59,12 @@ def test_the_means_of_a_parameter_whose_square_underflows_are_enclosed():
     means = offers_of([[0.3], [0.7]], theta_star=[1e-200]).means
     for k, a in enumerate((0.3, 0.7)):
         assert means.lo[k, 0].item() <= Fraction(a) * Fraction(1e-200) <= means.hi[k, 0].item()
+
+
+def test_the_means_are_narrow_whatever_the_features_units():
+    rng, units = np.random.default_rng(0), 10.0 ** np.arange(-8, 9)
+    actions, star = rng.normal(size=(20, 17)) * units, rng.normal(size=17) / units
+    means = offers_of(actions, theta_star=star).means
+    for k, action in enumerate(actions):
+        true = sum(Fraction(a) * Fraction(b) for a, b in zip(action, star, strict=True))
+        assert means.lo[k, 0].item() <= true <= means.hi[k, 0].item() < true + 1e-12

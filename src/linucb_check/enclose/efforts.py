@@ -34,9 +34,9 @@ class Effort:
         return max(1, min(max(d - 16, _LENGTHS[0]), _LENGTHS[1]) / self.shorter)
 
 
-_CHEAPEST_FIRST = [(0, 1), (1, 1), (2, 1), (0, 12), (1, 12), (2, 12), (1, math.inf), (2, math.inf)]
+_CHEAPEST_FIRST = [(0, 1), (1, 1), (2, 1), (0, 5), (1, 5), (2, 5), (1, math.inf), (2, math.inf)]
 _TO_CERTIFY = {sharp: [Effort(*how, is_sharp=sharp) for how in _CHEAPEST_FIRST] for sharp in (False, True)}
-_TO_NARROW = [effort for effort in _TO_CERTIFY[True] if (effort.splits, effort.shorter) not in ((0, 12), (1, math.inf))]
+_TO_NARROW = [effort for effort in _TO_CERTIFY[True] if (effort.splits, effort.shorter) not in ((0, 5), (1, math.inf))]
 _MOST_SPLITS = 2
 _FEW_ROUNDS = 8  # that are narrowed by split products at once, since a pass over them is mostly set-up
 

@@ -82,10 +82,8 @@ class Anchor:
         return [top.bit_length() - 2 * scale.bit_length() + 2 for top, scale in entries]
 
     def may_be_rounded(self, changes: Changes, settings: Settings) -> bool:
-        """Whether it is large, and split products can add those changes. A window subtracts, and so needs exactness."""
-        only_adds = settings.window is None and not self.is_long and (changes.factors("keeps") == 1).all()
-        is_large = changes.rows.shape[1] > _LARGE and changes.rows.dtype != object
-        return bool(is_large and only_adds and is_tame(changes, settings))
+        """Whether split products may add those changes, where exact sums could too."""
+        return not self.is_long and bool((changes.factors("keeps") == 1).all()) and _can_split(changes, settings)
 
     def after(self, changes: Changes, settings: Settings, rounded: bool = False) -> "Anchor":
         """Return the lane after those changes: exact, unless that is long or it is to be `rounded`."""
@@ -100,11 +98,13 @@ class Anchor:
         if not (rounded or self.is_long or self._lengthens(changes, settings)):
             gram = self.gram.plus(Gram.of(changes.rows, changes.weights))
             return replace(counted.with_gram(gram), is_rewarded=gram.integers[-1, -1] != 0)
+        # A long anchor has no exact value to go back to, so it keeps more digits.
+        splits = 1 if rounded else 2 * _can_split(changes, settings)
         with np.errstate(all="ignore"):
             before, remains = self.lifted(Pairs()), changes.in_floats().remains()
-            total = applied(before, changes, refill(settings), splits=int(rounded))
+            total = applied(before, changes, refill(settings), splits)
             mass = remains[0] * self.mass + remains[1:] @ b_magnitudes(changes)
-        eta = max(self.eta, gram_error(1) if rounded else 0) + gamma(3 * len(changes) + 64, Pairs.unit)
+        eta = max(self.eta, gram_error(splits) if splits else 0) + gamma(3 * len(changes) + 64, Pairs.unit)
         return replace(
             counted,
             _exact=None,
@@ -120,6 +120,12 @@ class Anchor:
         if changes.rows.dtype != object or settings.window is not None:
             return False
         return bool(max(map(math.lcm, denominators(changes.rows), self.gram.scale)) > _LONG)
+
+
+def _can_split(changes: Changes, settings: Settings) -> bool:
+    """Whether the rows are long, and split products can add them. A window subtracts, and so needs exactness."""
+    is_large = changes.rows.shape[1] > _LARGE and changes.rows.dtype != object
+    return is_large and settings.window is None and is_tame(changes, settings)
 
 
 def b_magnitudes(changes: Changes) -> FloatArray:

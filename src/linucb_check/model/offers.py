@@ -14,6 +14,7 @@ from linucb_check.trace.settings import Settings
 
 _CELLS = 1 << 19  # actions in a batch, once vertices are listed
 _CACHED_CELLS = 1 << 16
+_UNEVEN = 200  # times the means, above which ‖a‖·‖θ*‖ is too rough a bound on their terms
 
 
 def is_short(numbers: Numbers) -> bool:
@@ -97,13 +98,11 @@ class Offers:
         assert self._star is not None
         star = nearest_floats(self._star)
         star_squares = (star * star).sum(axis=1)
-        if len(star) == 1:
-            means = self._by_parts(self.floats, lambda a: (a.reshape(-1, star.size) @ star[0]).reshape(len(a), -1))
-        else:
-            means = self._by_parts(self.floats, lambda a: np.einsum("nkd,kd->nk", a, star))
-        exact = is_short(self._star) and self.short
-        scale = np.sqrt(star_squares)[:, None] * (0 if exact else gamma(star.shape[1] + 4, Floats.unit))
-        error = np.sqrt(self._squares) * scale
+        means = self._by_parts(self.floats, lambda a: _times(a, star))
+        share = 0 if is_short(self._star) and self.short else gamma(star.shape[1] + 4, Floats.unit)
+        error = np.sqrt(self._squares) * (share * np.sqrt(star_squares)[:, None])
+        if error.sum() > _UNEVEN * share * abs(means).sum():
+            error = share * self._by_parts(self.floats, lambda a: _times(abs(a), abs(star))) + 2.0**-100 * error
         covered = self.covered & in_range(self._star, star_squares).all()
         return self._bounded(means - error, means + error, self._shape, covered)
 
@@ -112,6 +111,14 @@ class Offers:
         if lo.shape == shape and covered.all():
             return Interval(lo, hi)
         return Interval(lo, hi).where(np.broadcast_to(covered, shape), Interval.unknown(()))
+
+
+def _times(actions: FloatArray, star: FloatArray) -> FloatArray:
+    """Return ⟨θ*, a⟩ (rounds, K), for one θ* or one for each arm."""
+    if len(star) == 1:
+        return (actions.reshape(-1, star.size) @ star[0]).reshape(len(actions), -1)
+    found: FloatArray = np.einsum("nkd,kd->nk", actions, star)
+    return found
 
 
 @lru_cache(maxsize=16)

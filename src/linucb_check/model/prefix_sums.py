@@ -185,7 +185,7 @@ def enclosed_b(block: Block) -> Interval:
     """(B) Enclose b (d, states), each entry to within a share of its own terms' magnitudes."""
     b, anchors = rough_b(block), block.anchors
     mass = block.lane_sums(b_magnitudes(block.leading), [anchor.mass for anchor in anchors])
-    share = gamma(4 * len(b) + 4096, Floats.unit) + max(anchor.eta for anchor in anchors)
+    share = gamma(4 * len(b) + 8192, Floats.unit) + max(anchor.eta for anchor in anchors)
     if not (np.isfinite(share) and is_tame(block.leading, block.settings, mass[block.starts[:-1]])):
         return Interval.unknown(b.T.shape)
     return Interval.around(b.T, SAFETY * share * (mass.T + (UNDERFLOW if block.is_long else 0)))
