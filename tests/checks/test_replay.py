@@ -89,6 +89,18 @@ def test_an_error_that_real_learners_do_not_make_is_undecided(arithmetic, error,
         assert found.message in " ".join(report.explain(500).split())
 
 
+@pytest.mark.parametrize(("late", "status"), [(0, "inconclusive"), (2e-2, "fail")])
+def test_the_verifier_confirms_a_doubted_choice_and_score(late, status, tmp_path):
+    run, _ = updating(*clustered(300, 6, 0.05), *cold(6))
+    run["actions"] = np.concatenate([run["actions"], run["actions"][np.arange(300), run["chosen"]][:, None]], axis=1)
+    run["scores"] = np.column_stack([run["scores"], run["scores"].max(axis=1)])
+    run["actions"][290, -1] *= f32(1 + 1e-3)
+    run["scores"][295, 0] *= f32(1 + late)
+    report = audit(run)
+    assert (report.status, report["choice"].verdict, report["choice"].first_round) == (status, "undecided", 291)
+    assert referee.review(report, tmp_path)[0] == 0
+
+
 def test_choices_that_miss_the_best_must_not_be_the_rule(tmp_path):
     """Every tenth choice is a copy of the best action, made a little worse."""
     A, X = clustered(200, 3, 1.0, arms=3)

@@ -40,7 +40,8 @@ def test_one_lost_update_fails_in_float32(kind, name):
 
     offers, rewards = data("normal", "noisy", 700, 4, 3, 0, np.float32)
     run = trace(*play(LONG[kind], offers, rewards, learner=Losing, log=[name]))
-    assert lc.audit(run, diagnose=False)[f"logged_{name}"].verdict == "violated"
+    is_faint = kind == "weights in a window" and name in ("scores", "theta")  # beside what downdates of W lose
+    assert lc.audit(run, diagnose=False)[f"logged_{name}"].verdict == ("undecided" if is_faint else "violated")
 
 
 def test_what_subtraction_leaves_in_an_empty_window_is_rounding():

@@ -54,6 +54,9 @@ def write_allowances(report: Result, file: IO[bytes], progress: Callable[[int], 
         for name, rounds, allowed in _fields(audit):
             for index, row in zip(np.flatnonzero(rounds).tolist(), allowed.tolist(), strict=True):
                 lines[index][name] = row
+        for id, outcome in audit.outcomes.items():
+            for index in np.flatnonzero(outcome.doubted).tolist():
+                lines[index].setdefault("doubted", []).append(id)
         file.write(msgspec.json.Encoder().encode_lines(lines))
         if progress:
             progress(len(lines))

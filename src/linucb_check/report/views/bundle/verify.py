@@ -294,7 +294,8 @@ class Audit:
         V, b = (V * s["arms"])[k * d * d :], (s.get("initial_b", [0] * d) * s["arms"])[k * d : k * d + d]
         V = [(Fraction(V[i * d + j]) + Fraction(V[j * d + i])) / 2 for i in range(d) for j in range(d)]
         arm, squares = Arm(d, *whole(V + b)), [x - s.get("lam", 0) for x in V[:: d + 1]]
-        return Arm(d, *whole([*V, *b, *squares, *map(abs, b), Fraction(dot(arm.theta, b), arm.det), 0, 0]))
+        energy = Fraction(dot(arm.theta, arm.b), arm.det * arm.scale)
+        return Arm(d, *whole([*V, *b, *squares, *map(abs, b), energy, 0, 0]))
 
     def read_offer(self, row: Json) -> None:
         """`offer` has the available actions by index, over `scale`. Unless `is_whole`, only the played one is known."""
@@ -335,7 +336,7 @@ class Audit:
 
     def play(self, row: Json, allowances: Json) -> None:
         """One round: what holds before the choice, the choice, the regret, the update, and what holds after it."""
-        s, self.t, self.row, self.given = self.settings, self.t + 1, row, allowances
+        s, self.t, self.row, self.given, self.doubted = self.settings, self.t + 1, row, allowances, set[str]()
         self.truths: dict[str, tuple[float, float]] = {}
         self.read_offer(row)
         longest = Fraction(max(dot(a, a) for a in self.offer.values()), self.scale**2)
@@ -372,6 +373,7 @@ class Audit:
                 self.judge(name, value.low > 0 if isinstance(value, Real) else value)
         for name, (truth, premises) in self.truths.items():
             verdict = "proved" if truth == HOLDS else "open" if truth else FAILURES[premises]
+            verdict = "undecided" if verdict == "proved" and name in self.doubted else verdict
             self.found[name].setdefault(verdict, [self.t, 0])[1] += 1
 
     def check_radius(self) -> float:
@@ -431,7 +433,11 @@ class Audit:
         demand(32 * allowed.low <= 33 * most.high or self.printing, "an allowance is above the cap")
         if name and size.low > 0 and error.low * Real.unit > self.errors[name].high * size.high:
             self.errors[name] = error / size
-        return min(error <= allowed.max(least), max(error <= most, OPEN))
+        truth, id = min(error <= allowed.max(least), max(error <= most, OPEN)), FIELDS.get(name, "logged_" + name)
+        if not truth and id in self.given.get("doubted", ()):  # the author says that rounding may yet explain it
+            self.doubted.add(id)
+            return max(error <= most, bool(self.printing) or "window" in self.settings)
+        return truth
 
     def check_choice(self, estimates: dict[int, Real], widths: dict[int, Real], scores: dict[int, Real]) -> float:
         """On the state that the learner held. A score's size is its bonus, plus its estimate if nothing cancelled."""
@@ -613,7 +619,9 @@ class Audit:
         worst: list[Any] = [(x, found[x][0]) for x in ("violated", "undecided") if x in found]
         worst += sorted(("excused", found[x][0]) for x in ("excused", "rounded") if x in found)
         verdict, first = worst[0] if worst else ("proved" if found else "skipped", None)
-        judged, failing = (sum(found[x][1] for x in found if x not in rest) for rest in ((), ("proved", "open")))
+        judged, failing = (
+            sum(found[x][1] for x in found if x not in rest) for rest in ((), ("proved", "open", "undecided"))
+        )
         return {"verdict": verdict, "first_round": first, "rounds_judged": judged, "rounds_failing": failing}
 
     def status(self) -> str:
@@ -642,7 +650,8 @@ class Audit:
         said, misses = report["checks"]["choice"], self.not_maximal  # nor may they be the rule, if sound code's are not
         is_rule = said["verdict"] == "undecided" and (20 * len(misses) > counts["judged"] or not counts["decisive"])
         if misses[5:] and (is_rule or (self.star and not counts["decisive"])):
-            self.found["choice"]["undecided"] = [said["first_round"] if said["first_round"] in misses else misses[0], 0]
+            first = said["first_round"] if said["first_round"] in misses else misses[0]
+            self.found["choice"].setdefault("undecided", [first, 0])[0] = first
         left = {name: x["open"][0] for name, x in self.found.items() if "open" in x and name not in self.ruled_out}
         yield OPEN if left else HOLDS, f"an equality, or numbers too close to part, in these first rounds: {left}"
         doubt = OPEN if left else BEYOND if is_coarse or self.compact else FAILS  # what a difference then shows
