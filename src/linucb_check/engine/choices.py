@@ -11,7 +11,9 @@ from linucb_check.arithmetic.comparison import middle
 from linucb_check.arithmetic.floats import FloatArray
 from linucb_check.checks import scores
 from linucb_check.checks.quantities import Quantities
-from linucb_check.engine.deciding import BlockAudit
+from linucb_check.enclose.enclosing import say_why
+from linucb_check.enclose.ladder import climb
+from linucb_check.engine.deciding import Attempt, BlockAudit
 from linucb_check.engine.findings import ChoiceCounts
 from linucb_check.trace.batch import Flags, Indices
 
@@ -92,6 +94,7 @@ class Choices:
         if may_pass and audit.ladder.has_balls and self._not_best + np.count_nonzero(not_best) <= _FEW:
             unclear = np.flatnonzero(finite & ~not_best & (audit.q.held_shortfall.bounds().hi > 0))
             if self._finite > _FEW and len(unclear := unclear[::-1][: _LOOKED_AT - self._looked_at][::-1]):
+                say_why(audit.block, unclear, "precise arithmetic: floats cannot tell the actions' scores apart")
                 not_best[unclear] = audit.quantities(audit.fine.balls, unclear).held_shortfall.bounds().lo > 0
                 self._looked_at += len(unclear)
         if not not_best.any():
@@ -104,12 +107,18 @@ class Choices:
 
     @staticmethod
     def _shortfalls(audit: BlockAudit, accepted: Flags) -> tuple[FloatArray, FloatArray]:
-        """What is proved of them. Where the intervals could hide a part that matters, balls look again."""
+        """What is proved of them. Where the intervals could hide a part that matters, finer ones look again."""
         least, most, bonuses = _measured(audit.q)
-        hidden = np.flatnonzero(accepted & ~(most - least <= bonuses * (SHORTFALL_SHARE / 10)))
-        if len(hidden) and audit.ladder.has_balls:
-            least[hidden], _, bonuses[hidden] = _measured(audit.quantities(audit.fine.balls, hidden))
-        else:
+
+        def are_clear() -> Flags:
+            return most - least <= bonuses * (SHORTFALL_SHARE / 10)
+
+        def settle(attempt: Attempt, rounds: Indices) -> Flags:
+            least[rounds], most[rounds], bonuses[rounds] = _measured(attempt[1](rounds))
+            return are_clear()[rounds]
+
+        hidden = climb(audit.narrower(with_balls=True), np.flatnonzero(accepted & ~are_clear()), settle)
+        if not audit.ladder.has_balls:
             least[hidden] = most[hidden]
         return np.where(accepted, least, 0), bonuses
 
