@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote opens whole, and gets the report that it got then. `write.py` made the files."""
+"""What earlier releases wrote opens whole, and gets the report that it got then. The scripts here made the files."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ import jsonschema
 import pytest
 
 import linucb_check as lc
+from linucb_check.report.views.bundle import verify
 
 FILES = Path(__file__).parent / "files"
 TRACES = sorted(path.name for path in FILES.iterdir() if path.suffix not in ("", ".json", ".xml"))
@@ -43,7 +44,7 @@ def test_the_report_agrees(name):
         assert max(low, now["values"][value][0]) <= min(high, now["values"][value][1])
 
 
-@pytest.mark.parametrize("name", ["shared", "arms", "ball", "recorded"])
+@pytest.mark.parametrize("name", ["shared", "arms", "ball", "recorded", "trained", "slates"])
 def test_an_earlier_report_fits_the_schema(name):
     schema = json.loads(files("linucb_check").joinpath("schemas/report.json").read_text("utf-8"))
     jsonschema.validate(earlier_report(name), schema)
@@ -53,3 +54,8 @@ def test_an_earlier_junit_report_is_known_as_ours(tmp_path):
     path = shutil.copy(FILES / "recorded.xml", tmp_path)
     text = lc.audit(FILES / "ball.jsonl").to_junit(path)
     assert Path(path).read_text("utf-8") == text
+
+
+@pytest.mark.parametrize("name", ["trained", "slates"])
+def test_an_earlier_bundle_is_confirmed_by_todays_verifier(name):
+    assert verify.main(FILES / f"{name}_bundle") == 0
