@@ -8,6 +8,10 @@ from contextlib import suppress
 
 import pytest
 from rich.cells import cell_len
+from rich.progress import Progress
+
+import linucb_check as lc
+from linucb_check.cli.options import progress_bar
 
 COMMAND = [sys.executable, "-c", "from linucb_check.cli import main; main()"]
 pytestmark = pytest.mark.usefixtures("run")
@@ -45,6 +49,15 @@ def test_a_terminal_gets_progress_and_a_line_a_check():
     assert len(lines) <= 42
     assert max(map(cell_len, lines)) <= 80
     assert sum(" proved" in line for line in lines[1:]) == 30
+
+
+def test_the_progress_bar_says_why_rounds_are_slow(monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(Progress, "stop", lambda bar: bars.append(bar) or bar.live.stop())
+    bars, run = [], lc.Trace(action=[[1e-200, 0]] * 3, reward=[1] * 3, lam=1, policy="any")
+    with progress_bar(3):
+        lc.audit(run)
+    assert re.match(r".*round.* need.*: ", bars[0].tasks[0].fields["reason"], re.IGNORECASE)
 
 
 def test_a_short_window_ends_with_the_status_and_the_command_is_not_wrapped():

@@ -150,3 +150,13 @@ def test_blocks_without_an_offer_between_blocks_with_one(cut):
         2,
     )
     assert report.values.keys() == {"log_det_ratio"}
+
+
+def test_a_worker_hands_back_a_block_that_needs_exact_anchors(monkeypatch):
+    monkeypatch.setattr(layout, "BATCH_ROUNDS", 20)
+    actions = np.random.default_rng(0).normal(size=(60, 34))
+    actions[45] *= 1e9
+    trace = lc.Trace(action=actions, reward=actions[:, 0], lam=1, policy="any")
+    report = lc.audit(trace, jobs=2)
+    assert (report.status, report.rungs["precise"]) == ("pass", 15)
+    assert report.to_dict() == lc.audit(trace, jobs=1).to_dict()
