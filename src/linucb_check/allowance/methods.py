@@ -15,6 +15,7 @@ from linucb_check.model.changes import Changes
 
 Array = NDArray[np.floating[Any]]
 _KEPT_UNTIL_SYMMETRISED = 1 / 32
+_FEW_FEATURES = 16
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,56 @@ def by_pseudo_inverse(linalg: Any, V: Array, b: Array) -> Solution:
     return _broken(V) if failed else Solution(W, W @ b, np.log(values).sum())
 
 
+def _each(changes: Changes, real: Any) -> Iterator[tuple[Array, Array, float, float]]:
+    """Yield each change's [A, X], A, weight and discount, rounded to the dtype."""
+    rows = changes.rows.astype(real)
+    weights, keeps = (changes.factors(name).astype(real).tolist() for name in ("weights", "keeps"))
+    return zip(rows, rows[:, :-1], weights, keeps, strict=True)
+
+
+class _InPlace:
+    """W by Sherman–Morrison, and θ̂ by recursive least squares. Code divides by 1 + u first, or last."""
+
+    def __init__(self, first: Solution, real: Any, divides_first: bool) -> None:
+        self._both = np.array(np.vstack([first.W, first.theta]), real, order="F")
+        self._logdet, self._kept, self._divides_first = first.logdet, 1.0, divides_first
+
+    @property
+    def solution(self) -> Solution:
+        return Solution(np.array(self._both[:-1]), self._both[-1].copy(), self._logdet)
+
+    def _discount(self, keep: float) -> None:
+        """Each division amplifies W's asymmetry without end, so sound code makes it symmetric now and then."""
+        W, self._kept = self._both[:-1], self._kept * keep
+        W /= keep
+        if self._kept < _KEPT_UNTIL_SYMMETRISED:
+            W[:], self._kept = (W + W.T) / 2, 1.0
+
+    def go_through(self, linalg: Any, changes: Changes) -> None:
+        both, d, growth = self._both, self._both.shape[1], [self._logdet]
+        add_outer, times, dot = linalg.get_blas_funcs(("ger", "gemv", "dot"), [both])
+        for row, a, weight, keep in _each(changes, both.dtype):
+            if keep != 1:
+                self._discount(keep)
+                growth.append(d * np.log(keep))
+                continue
+            gain = times(1.0, both, a)
+            gain[d] -= row[d]
+            ratio = 1 + weight * dot(a, gain)
+            ratio = ratio if ratio > 0 else math.nan
+            growth.append(math.log(ratio))
+            # Where much of W cancels, BLAS would lose less than usual code, since it does not round the product.
+            if 0.5 < ratio < 2:
+                add_outer(-weight / ratio, gain, gain[:d], 1, 1, both, 1, 1, 1)
+            elif self._divides_first:  # this costs W its symmetry, and no later update mends that
+                both -= (gain[:d, None] * (weight / ratio) * gain).T
+            else:
+                both -= (gain[:d, None] * gain).T * weight / ratio
+        self._logdet = np.cumsum(np.array(growth, both.dtype))[-1]
+
+
 class RunningModel:
-    """V and b as running sums, W by Sherman–Morrison, and θ̂ by recursive least squares."""
+    """V and b as running sums, with the methods that update in place."""
 
     def __init__(self, V: Array, b: Array, first: Solution, dtype: str) -> None:
         self._sums = np.array(np.vstack([V, b]), dtype, order="F")
@@ -59,13 +108,14 @@ class RunningModel:
         self._start_from(first)
 
     def _start_from(self, first: Solution) -> None:
-        self._solved = np.array(np.vstack([first.W, first.theta]), self._sums.dtype, order="F")
-        self._logdet, self._kept = first.logdet, 1.0
+        """With few features a few roundings make all of the error, so one learner's may be small by luck."""
+        ways = (True, False) if len(self.b) <= _FEW_FEATURES else (True,)
+        self._in_place = [_InPlace(first, self._sums.dtype, divides_first) for divides_first in ways]
 
     def solutions(self) -> list[Solution]:
         """Return what Sherman–Morrison holds, then what recursive least squares does."""
-        W = np.array(self._solved[:-1])
-        return [Solution(W, W @ self.b, self._logdet), Solution(W, self._solved[-1].copy(), self._logdet)]
+        first = self._in_place[0].solution
+        return [Solution(first.W, first.W @ self.b, first.logdet), self._in_place[-1].solution]
 
     def go_through(self, linalg: Any, changes: Changes, refill: float) -> None:
         """Apply the changes, which are in floats, one by one. A discount keeps `refill`·I in V.
@@ -77,47 +127,15 @@ class RunningModel:
             self._start_from(by_inverse(linalg, self.V, self.b))
             changes = changes[refilled[-1] :]
         self._add_up(linalg, changes, refill)
-        self._update_in_place(linalg, changes)
-
-    def _each(self, changes: Changes) -> Iterator[tuple[Array, Array, float, float]]:
-        """Yield each change's [A, X], A, weight and discount, rounded to the dtype."""
-        rows, real = changes.rows.astype(self._sums.dtype), self._sums.dtype
-        weights, keeps = (changes.factors(name).astype(real).tolist() for name in ("weights", "keeps"))
-        return zip(rows, rows[:, :-1], weights, keeps, strict=True)
+        for learner in self._in_place:
+            learner.go_through(linalg, changes)
 
     def _add_up(self, linalg: Any, changes: Changes, refill: float) -> None:
         sums, diagonal = self._sums, np.einsum("ii->i", self.V)
         add_outer = linalg.get_blas_funcs("ger", [sums])
-        for row, a, weight, keep in self._each(changes):
+        for row, a, weight, keep in _each(changes, sums.dtype):
             if keep == 1:
                 add_outer(weight, row, a, 1, 1, sums, 1, 1, 1)  # keywords would double the cost of the call
             else:
                 sums *= keep
                 diagonal += (1 - keep) * refill
-
-    def _discount(self, keep: float) -> None:
-        """Each division amplifies W's asymmetry without end, so sound code makes it symmetric now and then."""
-        W, self._kept = self._solved[:-1], self._kept * keep
-        W /= keep
-        if self._kept < _KEPT_UNTIL_SYMMETRISED:
-            W[:], self._kept = (W + W.T) / 2, 1.0
-
-    def _update_in_place(self, linalg: Any, changes: Changes) -> None:
-        solved, d, growth = self._solved, len(self.b), [self._logdet]
-        add_outer, times, dot = linalg.get_blas_funcs(("ger", "gemv", "dot"), [solved])
-        for row, a, weight, keep in self._each(changes):
-            if keep != 1:
-                self._discount(keep)
-                growth.append(d * np.log(keep))
-                continue
-            gain = times(1.0, solved, a)
-            gain[d] -= row[d]
-            ratio = 1 + weight * dot(a, gain)
-            ratio = ratio if ratio > 0 else math.nan
-            growth.append(math.log(ratio))
-            # As in most code, one factor is divided first. That costs W its symmetry, and no later update mends it.
-            if 0.5 < ratio < 2:
-                add_outer(-weight / ratio, gain, gain[:d], 1, 1, solved, 1, 1, 1)
-            else:  # much of W cancels, and BLAS, which does not round the product, would lose less than usual code
-                solved -= (gain[:d, None] * (weight / ratio) * gain).T
-        self._logdet = np.cumsum(np.array(growth, solved.dtype))[-1]

@@ -65,7 +65,9 @@ class Trial:
         return {check.id for check in checks if check.group == "implementation" and check.verdict == "proved"}
 
     def is_past_the_dtype(self) -> bool:
-        """Whether a sound learner might fail here too: the tolerance promises nothing once it reaches its cap."""
+        """Whether a sound learner might fail here too: rounding is not ruled out, or may well reach the cap."""
+        if self.scenario.hard and self.case and not self.case.failures and not self.game.error:
+            return True
         offers, rounds = self.script.offers.reshape(-1, self.scenario.dim), len(self.script)
         lam = self.script.arguments["lam"]
         V = offers.T @ offers * (rounds / len(offers)) + lam * np.eye(self.scenario.dim)
