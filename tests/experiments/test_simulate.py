@@ -95,8 +95,10 @@ def test_bernoulli_rewards_are_coins_with_the_right_mean():
     assert set(rewards) == set(next(lc.simulate(rounds=200, noise="bernoulli").batches()).reward) == {0, 1}
 
 
-def test_the_learner_is_sound_at_the_limit_of_conditioning():
-    report = lc.audit(lc.simulate(dim=3, rounds=30, lam=1e-19, log="all"))
+@pytest.mark.parametrize("lam", [1e-14, 1e-16, 1e-19])
+@pytest.mark.parametrize(("dim", "seed"), [(3, 0), (3, 1), (10, 2)])
+def test_the_learner_is_sound_at_the_limit_of_conditioning(dim, seed, lam):
+    report = lc.audit(lc.simulate(dim=dim, rounds=30, lam=lam, log="all", seed=seed))
     assert verdicts(report) == {"in_action_set": "skipped"}
 
 

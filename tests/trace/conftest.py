@@ -1,5 +1,6 @@
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
 
@@ -46,7 +47,7 @@ def rounds_of():
                     row["action_set"] = {batch.sets[t].kind: _plain(batch.sets[t].data.tolist())}
                 for name, logged in batch.logged.items():
                     if logged.present[t]:
-                        [value] = logged.values[t : t + 1].tolist()
+                        [value] = logged.at(np.array([t])).tolist()
                         row[name] = _plain(value[:count] if name == "scores" else value)
                 rounds.append(row)
         return rounds

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linucb_check.allowance.rule import CAP, EPSILON, known
 from linucb_check.model.changes import Changes
 
 Array = NDArray[np.floating[Any]]
@@ -106,6 +107,7 @@ class RunningModel:
         self._sums = np.array(np.vstack([V, b]), dtype, order="F")
         self.V, self.b = self._sums[:-1], self._sums[-1]
         self._start_from(first)
+        self._worst_condition = 0.0
 
     def _start_from(self, first: Solution) -> None:
         """With few features a few roundings make all of the error, so one learner's may be small by luck."""
@@ -116,6 +118,17 @@ class RunningModel:
         """Return what Sherman–Morrison holds, then what recursive least squares does."""
         first = self._in_place[0].solution
         return [Solution(first.W, first.W @ self.b, first.logdet), self._in_place[-1].solution]
+
+    def loss_of_a_factor(self, V: Array, true: Solution, lam: float) -> float:
+        """Return what a square-root learner loses, once some V has been too ill-conditioned for these methods; else 0.
+
+        That is ε·√κ of the worst state that it was asked about, since an update in place never mends an error.
+        """
+        condition, epsilon = (V.diagonal() * true.W.diagonal()).max(), EPSILON[self._sums.dtype.name]
+        if not condition * EPSILON["float64"] <= CAP:  # the reference cannot tell either
+            condition = known(V.diagonal().max() / np.float64(lam))
+        self._worst_condition = max(self._worst_condition, float(condition))
+        return epsilon * math.sqrt(self._worst_condition) if self._worst_condition * epsilon > CAP / 100 else 0
 
     def go_through(self, linalg: Any, changes: Changes, refill: float) -> None:
         """Apply the changes, which are in floats, one by one. A discount keeps `refill`·I in V.

@@ -188,13 +188,15 @@ class _Sampler:
             left = float((sizes.reward_norm[state] or sizes.ordinary_reward[state]) / norm) if norm else 1
             caps |= {name: caps[name] * left for name in ("b", "theta", "estimate")}
             caps["V"] *= (V.diagonal() / V_roots**2).min()
-        errors = {}
+        errors, of_factor, is_broken = {}, running.loss_of_a_factor(V, true, sizes.lam), np.isnan(true.logdet)
         for name, each in shares.items():
             each = np.broadcast_to(np.maximum(each, EPSILON[dtype] / 2), len(found)).tolist()
             kept = max((share for share in each if share <= caps[name]), default=0)
+            if name not in ("V", "b") and (is_broken or not all(share <= caps[name] for share in each)):
+                kept = max(kept, min(of_factor, caps[name]))
             each = [min(share, 1) if share == share else 0 for share in each]  # NaN says nothing of an error's size
             errors[name] = np.array([*each, kept, max(*each, kept)])[:, None]
-        errors["theta"] = known(errors["theta"] * roots)
+        errors["theta"] = known(errors["theta"] * (roots if not is_broken else np.ones(len(b)) / np.sqrt(sizes.lam)))
         return _Sample(errors, true.logdet, known(of_scores).reshape(2, len(found), *offers.shape[:2]))
 
 
