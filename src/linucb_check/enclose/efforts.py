@@ -98,9 +98,11 @@ class Efforts:
         """Take in a pass over those rounds, with the errors that come from their first states and from their rows."""
         spent = effort if effort.splits or is_screened else replace(effort, is_sharp=True)
         self._tried.setdefault(spent, np.zeros(self._size, bool))[rounds] = True
-        ill_conditioned = rounds[~(of_first <= ACCEPTED_ERROR / 8)]
-        self._splits[ill_conditioned] = np.maximum(self._splits[ill_conditioned], effort.splits + 1)
+        self.need_splits(rounds[~(of_first <= ACCEPTED_ERROR / 8)], effort.splits + 1)
         self._is_first_state_worse[rounds] = of_first > 30 * of_rows
+
+    def need_splits(self, rounds: Indices, splits: int) -> None:
+        self._splits[rounds] = np.maximum(self._splits[rounds], splits)
 
     def give_up(self) -> None:
         self._splits[:] = _MOST_SPLITS + 1

@@ -135,7 +135,11 @@ class Enclosed:
             say_why(block, rounds, "a factorisation each: their updates are large beside V, or a check is close")
         elif len(rounds) == block.size and block.leading.keeps is not None and refill(block.settings):
             say_why(block, rounds, "a factorisation after each discount, since it keeps λI")
-        stretches = InStretches(block, rounds, effort, holds_last=not self.is_eliminated[-1])
+        most_error = np.inf if effort.splits else ACCEPTED_ERROR / 2  # `det_ratio` has the errors of two states
+        stretches = InStretches(block, rounds, effort, not self.is_eliminated[-1], most_error)
+        if stretches.is_abandoned:
+            efforts.need_splits(rounds, effort.splits + 1)
+            return np.zeros_like(wanted)
         stretches.narrow(fine.rescaled.writing_to(self.enclosures))
         efforts.note(effort, rounds, stretches.is_screened, *stretches.errors_by_source)
         if stretches.is_contradicted:  # no later pass can be trusted either

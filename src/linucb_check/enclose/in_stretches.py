@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,13 @@ def _stacked(matrices: Sequence[Any]) -> Any:
 class InStretches:
     """For some rounds of a block, as `InBatch` is. Its arrays have an entry for each state of the block."""
 
-    def __init__(self, block: Block, rounds: Indices, effort: Effort, holds_last: bool = True) -> None:
-        """With `holds_last`, the state after the block's last round also gets a full Gauss–Jordan."""
+    def __init__(
+        self, block: Block, rounds: Indices, effort: Effort, holds_last: bool = True, most_error: float = math.inf
+    ) -> None:
+        """With `holds_last`, the state after the block's last round also gets a full Gauss–Jordan.
+
+        If the opening states err by over `most_error` the pass `is_abandoned`, since later ones are seldom better.
+        """
         self._block, self._rounds, self._effort, count = block, rounds, effort, len(block.rows)
         self._made, self._continues = block.made_by(rounds), np.append(~restarts(block), False)
         self._firsts, self._stops = self._cover()
@@ -55,8 +60,10 @@ class InStretches:
         self._next_forms = np.full((4, count), np.nan)  # of the update that leads on from each state
         self._last = int(block.after[-1]) if holds_last and rounds[-1] == block.size - 1 else -1
         self._disagreement = 0.0, 0.0  # with Gauss–Jordan, of the inverse and of the determinant
-        self.has_eliminated = False
-        for chunk in self._chunks():
+        self.has_eliminated, chunks = False, self._chunks()
+        opening = next(chunks)
+        self.is_abandoned = bool((opening[0].det_error[:, 0] > most_error).all())
+        for chunk in () if self.is_abandoned else chain([opening], chunks):
             self._measure(*chunk)
         self._certified &= self._in_range()
 
