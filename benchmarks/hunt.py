@@ -178,9 +178,9 @@ def in_python(fields):
 
 
 def in_a_program(fields, through):
-    """Its time includes the imports and the reading of an NPZ file, and its memory is that of the whole process."""
+    """Its time includes the imports and the reading of a Parquet file, and its memory is that of the whole process."""
     with tempfile.TemporaryDirectory() as folder:
-        lc.Trace(**fields).write(path := Path(folder, "run.npz"))
+        lc.Trace(**fields).write(path := Path(folder, "run.parquet"))
         test = Path(folder, "test_run.py")
         test.write_text(f"import linucb_check as lc\ndef test(): lc.audit({str(path)!r}, jobs=1).raise_for_status()\n")
         words = ["linucb_check", "audit", path, "--jobs", "1"] if through == "command" else ["pytest", test]
