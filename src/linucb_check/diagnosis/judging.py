@@ -174,7 +174,7 @@ class Judge:
         def of_rounds(name: str, rounds: Any) -> _Field:
             log, after, part = probes.logged[name], replay.after[rounds], probes.features
             logged, replayed = log.values[rounds], variant.state(name, models, after, replay.fresh[rounds], part)
-            if name in ("det", "logdet"):
+            if name == "det":  # a finite `logdet` past the range shows that nothing overflowed
                 logged = np.where(np.isinf(replayed), variant.in_range(logged), logged)
             if name in MATRICES and part is not None:
                 logged = logged[:, part[:, None], part]
