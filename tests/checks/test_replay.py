@@ -201,3 +201,14 @@ def test_a_run_within_the_floor_is_not_replayed(dtype, monkeypatch):
 def test_a_run_within_the_floor_needs_no_scipy():
     code = "import linucb_check as lc, sys; lc.audit(lc.simulate(dim=5, rounds=200)); print('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize(("dtype", "lam"), [(np.float64, 1e-30), (np.float32, 1e-14)])
+def test_a_square_root_learner_that_would_lose_its_digits_widens_no_tolerance(dtype, lam):
+    """On these actions Sherman–Morrison breaks down for good. Where it recovers, its own error sets the tolerance."""
+    actions = np.random.default_rng(1).normal(size=(400, 3)).astype(dtype)
+    W = np.linalg.inv(actions.T.astype(float) @ actions)
+    run = {"action": actions, "reward": actions[:, 0], "lam": lam, "policy": "any"}
+    sound, wrong = (lc.Trace(**run, W=[None] * 399 + [(W * factor).astype(dtype)]) for factor in (1, 1.005))
+    assert lc.audit(sound)["logged_W"].verdict == "proved"
+    assert lc.audit(wrong, diagnose=False)["logged_W"].verdict == "violated"

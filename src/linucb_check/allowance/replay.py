@@ -193,7 +193,7 @@ class _Sampler:
             each = np.broadcast_to(np.maximum(each, EPSILON[dtype] / 2), len(found)).tolist()
             kept = max((share for share in each if share <= caps[name]), default=0)
             if name not in ("V", "b") and (is_broken or not all(share <= caps[name] for share in each)):
-                kept = max(kept, min(of_factor, caps[name]))
+                kept = max(kept, of_factor if of_factor <= caps[name] else 0)
             each = [min(share, 1) if share == share else 0 for share in each]  # NaN says nothing of an error's size
             errors[name] = np.array([*each, kept, max(*each, kept)])[:, None]
         errors["theta"] = known(errors["theta"] * (roots if not is_broken else np.ones(len(b)) / np.sqrt(sizes.lam)))
